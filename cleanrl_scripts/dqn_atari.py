@@ -1,0 +1,1061 @@
+# /// script
+# requires-python = ">=3.11"
+# dependencies = [
+#   "torch>=2.6",
+#   "ale-py>=0.12.1", "gymnasium>=1.4", "pillow>=10",
+#   "filelock", "imageio[ffmpeg]", "numpy>=2", "psutil", "safetensors", "tensorboard", "tqdm", "tyro>=1",
+# ]
+# ///
+"""DQN (Mnih et al., 2015, https://doi.org/10.1038/nature14236) for Atari and other image observations.
+
+Unlike the paper: Adam, a squared loss by default, a lower final epsilon, a more frequent target sync, and several
+environments that share one buffer.
+    python dqn_atari.py --env-id Breakout-v5 --num-envs 8
+"""
+
+import itertools
+import json
+import math
+import os
+import random
+import re
+import shlex
+import shutil
+import signal
+import sys
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Collection, Iterator
+from contextlib import ExitStack, closing, contextmanager, suppress
+from copy import deepcopy
+from dataclasses import asdict, dataclass, replace
+from functools import partial
+from importlib.metadata import version
+from io import StringIO
+from pathlib import Path
+from typing import Annotated, Any, BinaryIO, Literal, NamedTuple, NoReturn, get_type_hints
+
+import gymnasium as gym
+import numpy as np
+import psutil
+import safetensors.numpy
+import torch
+import torch.nn.functional as F
+import tyro
+from ale_py.env import AtariEnv
+from ale_py.vector_env import AtariVectorEnv
+from filelock import FileLock, Timeout
+from gymnasium.spaces import Box, Discrete
+from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv
+from numpy.lib.npyio import NpzFile
+from PIL import Image
+from tensorboard.compat.proto.event_pb2 import Event
+from tensorboard.summary.writer.record_writer import RecordWriter
+from torch import Tensor, nn
+from tqdm import tqdm
+
+__all__ = ["Args", "load_policy", "main", "make_envs"]
+SCRIPT = "dqn_atari"  # marks the files that this script writes, even if you rename it
+
+# Flag types with a valid range, which check_flags enforces.
+Count = Annotated[int, "1 or more", lambda value: value >= 1]
+Whole = Annotated[int, "from 0 to 2**32 - 1", lambda value: 0 <= value < 2**32]
+Amount = Annotated[float, "finite and 0 or more", lambda value: 0 <= value < math.inf]
+Share = Annotated[float, "from 0 to 1", lambda value: 0 <= value <= 1]
+Sizes = Annotated[tuple[int, ...], "1 or more each", lambda sizes: all(size >= 1 for size in sizes)]
+Limit = Annotated[float | None, "above 0, or None", lambda value: value is None or value > 0]
+
+
+@dataclass
+class Args:
+    """Train DQN. A step is one transition of one environment, so --num-envs changes no schedule."""
+
+    env_id: str = "Breakout-v5"  # an Atari game, or any Gymnasium id with images; module:Id imports module.py first
+    env_kwargs: str = "{}"  # arguments for the environment, as a JSON object
+    num_envs: Count = 1  # environments that step together
+    async_envs: bool = False  # give each environment a process, for slow simulators (Atari has its own threads)
+    screen_size: Annotated[tuple[int, int], "1 or more", lambda size: min(size) >= 1] = (84, 84)  # height and width
+    frame_stack: Count = 4  # frames in an observation
+    grayscale: bool = True  # drop the colours
+    seed: Whole = 1  # seeds the weights, the exploration and the environments
+    total_timesteps: Count = 10_000_000  # steps to train for
+
+    learning_rate: Amount = 1e-4  # Adam's step size
+    loss: Literal["mse", "huber"] = "mse"  # the penalty on the TD error
+    max_grad_norm: Limit = None  # clip the gradient to this norm
+    gamma: Share = 0.99  # discount factor
+    buffer_size: Count = 1_000_000  # frames kept, over all environments
+    batch_size: Count = 32  # transitions in an update
+    learning_starts: Whole = 80_000  # steps of random actions before the first update
+    train_frequency: Count = 4  # steps between rounds of updates
+    gradient_steps: Count = 1  # updates in a round
+    target_network_frequency: Count = 1_000  # steps between target syncs
+    tau: Share = 1.0  # how far a sync moves the target; 1 copies the network
+    start_e: Share = 1.0  # epsilon at step 0
+    end_e: Share = 0.01  # epsilon after its decay
+    exploration_fraction: Amount = 0.1  # the share of --total-timesteps over which epsilon decays
+    exp_name: str = Path(__file__).stem  # the name under which reports group runs
+    tags: tuple[str, ...] = ()  # labels for reports, joined with WANDB_TAGS
+    runs_dir: str = "runs"  # where the run's folder goes
+    track: bool = False  # also log to Weights & Biases
+    wandb_project_name: str = "cleanRL"  # the W&B project
+    wandb_entity: str | None = None  # the W&B team or user
+    cuda: bool = True  # use a GPU if there is one
+    torch_deterministic: bool = True  # restrict cuDNN to deterministic kernels
+    compile: bool = False  # pass the loss through torch.compile
+    save_model: bool = True  # write model.safetensors
+    eval_episodes: Whole = 10  # episodes of evaluation after training; 0 skips it
+    capture_video: bool = False  # record the evaluation
+    eval: str | None = None  # do not train: evaluate this model or run folder
+    resume: str | None = None  # carry on with this run folder
+    checkpoint_seconds: Amount = 1800.0  # time between checkpoints; 0 writes one only when the run is stopped
+    keep_checkpoint: bool = False  # keep a final checkpoint, so that the run can be extended
+
+
+def atari_game(env_id: str) -> str | None:
+    """The ROM behind Breakout-v5, BreakoutNoFrameskip-v4 or ALE/Breakout-v5; None for an id of another form."""
+    match = re.fullmatch(r"(?:ale_py:)?(?:ALE/)?(\w+)(?:-v5|NoFrameskip-v4)", env_id)
+    spec = gym.registry.get(f"ALE/{match[1]}-v5") if match else None
+    return spec.kwargs["game"] if spec else None
+
+
+class Preprocess(gym.ObservationWrapper):
+    """Turns HW, HWC and CHW images into frames of --screen-size: (height, width) if grey, else with channels last."""
+
+    def __init__(self, env: gym.Env, args: Args) -> None:
+        super().__init__(env)
+        self.args = args
+        self.observation_space = Box(0, 255, self.observation(env.observation_space.sample()).shape, np.uint8)
+
+    def observation(self, observation: np.ndarray) -> np.ndarray:
+        image = np.atleast_3d(np.asarray(observation, np.uint8))
+        if image.shape[2] > max(image.shape[0], 4):
+            image = image.transpose(1, 2, 0)
+        self.image = image  # for videos of an environment that cannot render
+        if self.args.grayscale and image.shape[2] == 3:
+            planes = [Image.fromarray(image).convert("L")]
+        else:
+            planes = [Image.fromarray(plane) for plane in image.transpose(2, 0, 1)]
+        height, width = self.args.screen_size
+        resized = [np.array(plane.resize((width, height), Image.Resampling.BOX)) for plane in planes]
+        return resized[0] if len(resized) == 1 else np.stack(resized, axis=-1)
+
+    def render(self) -> Any:
+        return self.env.render() if self.render_mode else self.image[..., [0, 1, 2] if self.image.shape[2] > 2 else 0]
+
+
+def make_pixel_env(args: Args, render: bool = False) -> gym.Env:
+    env = Preprocess(make_env(args, render), args)
+    return gym.wrappers.FrameStackObservation(env, args.frame_stack, padding_type="zero")  # padded as ALE pads
+
+
+def make_envs(args: Args) -> VectorEnv:
+    """--num-envs environments that show (stack, height, width) frames, or (stack, height, width, 3) in colour."""
+    game = atari_game(args.env_id)
+    if game is None:
+        return vectorize(args, partial(make_pixel_env, args))
+    # ALE's defaults do the rest: 4 max-pooled frames a step, FIRE and up to 30 no-ops at reset, 108,000 frames.
+    settings: dict[str, Any] = {"repeat_action_probability": 0.25 if "ALE/" in args.env_id else 0.0}
+    with explaining(f"cannot make {args.env_id}; check --env-kwargs"):
+        envs = AtariVectorEnv(
+            game,
+            args.num_envs,
+            img_height=args.screen_size[0],
+            img_width=args.screen_size[1],
+            stack_num=args.frame_stack,
+            grayscale=args.grayscale,
+            autoreset_mode=AutoresetMode.SAME_STEP,
+            batch_size=args.num_envs,
+            reward_clipping=False,  # Stepper clips rewards and counts lives, so that logs show real scores
+            episodic_life=False,
+            life_loss_info=False,
+            **settings | json.loads(args.env_kwargs),
+        )
+    check_action_space(envs.single_action_space)
+    return envs
+
+
+def to_env_actions(actions: np.ndarray, space: Any) -> np.ndarray:
+    """The agent numbers its actions from 0; a Discrete space may start anywhere."""
+    return (actions + space.start).astype(space.dtype)
+
+
+def true_next_observations(observations: np.ndarray, ended: np.ndarray, info: dict[str, Any]) -> np.ndarray:
+    """Where an episode ended, `observations` already shows the next one, and the final observation is in `info`."""
+    next_observations = observations.copy()
+    for index in ended.nonzero()[0]:
+        next_observations[index] = info["final_obs"][index]
+    return next_observations
+
+
+class Step(NamedTuple):
+    observations: np.ndarray  # what to act on next
+    next_observations: np.ndarray  # what the actions led to
+    scores: np.ndarray  # the environment's own rewards, for the logs
+    rewards: np.ndarray  # for learning: clipped on Atari
+    terminated: np.ndarray  # for learning: on Atari also a lost life
+    ended: np.ndarray  # the episode is over, by termination or truncation
+
+
+class Stepper:
+    """Steps the environments in two halves, so that Atari's emulator threads run while the learner works."""
+
+    def __init__(self, envs: VectorEnv) -> None:
+        self.envs = envs
+        self.lives = np.zeros(envs.num_envs)
+
+    def send(self, actions: np.ndarray) -> None:
+        self.actions = to_env_actions(actions, self.envs.single_action_space)
+        if isinstance(self.envs, AtariVectorEnv):
+            self.envs.send(self.actions)
+
+    def receive(self) -> Step:
+        if isinstance(self.envs, AtariVectorEnv):
+            observations, scores, terminated, truncated, info = self.envs.recv()
+            life_lost = (info["lives"] < self.lives) & ~truncated  # after a truncation, these are a new game's lives
+            self.lives, rewards = info["lives"], np.sign(scores)
+        else:
+            observations, scores, terminated, truncated, info = self.envs.step(self.actions)
+            life_lost, rewards = False, scores
+        ended = terminated | truncated
+        next_observations = true_next_observations(observations, ended, info)
+        return Step(observations, next_observations, scores, rewards, terminated | life_lost, ended)
+
+
+class Batch(NamedTuple):
+    observations: Any  # (batch, stack, height, width), uint8
+    actions: Any
+    rewards: Any
+    next_observations: Any
+    terminated: Any  # false after a truncation, which still bootstraps
+
+
+class ReplayBuffer:
+    """A ring of single frames for each environment, from which stacks are rebuilt when they are sampled.
+
+    A slot holds an observation's newest frame and the transition out of it; the next slot holds the frame that
+    followed. An episode's final frame takes a slot with no transition, so the rings advance at different speeds.
+    """
+
+    def __init__(self, args: Args, observation_space: Any, action_space: Any) -> None:
+        self.rows, self.stack = buffer_rows(args, at_least=args.frame_stack + 2), args.frame_stack
+        shape = (self.rows, args.num_envs)
+        self.frames = np.zeros(shape + observation_space.shape[1:], np.uint8)
+        self.ages = np.zeros(shape, np.int32)  # steps since the episode began
+        self.actions = np.zeros(shape, np.int64)
+        self.rewards = np.zeros(shape, np.float32)
+        self.terminated = np.zeros(shape, bool)
+        self.usable = np.zeros(shape, bool)  # the slot holds a transition, and all of its frames are still here
+        self.written = np.zeros(args.num_envs, np.int64)
+
+    def begin_episodes(self, envs: np.ndarray, observations: np.ndarray) -> None:
+        self.append_frames(envs, observations[envs, -1], 0)
+
+    def add(self, actions: np.ndarray, step: Step) -> None:
+        """Store one transition of each environment."""
+        envs = np.arange(len(actions))
+        slots = ((self.written - 1) % self.rows, envs)
+        self.actions[slots], self.rewards[slots], self.terminated[slots] = actions, step.rewards, step.terminated
+        self.usable[slots] = True
+        self.append_frames(envs, step.next_observations[:, -1], self.ages[slots] + 1)
+        self.begin_episodes(envs[step.ended], step.observations)
+
+    def append_frames(self, envs: np.ndarray, frames: np.ndarray, ages: np.ndarray | int) -> None:
+        rows = self.written[envs] % self.rows
+        self.frames[rows, envs], self.ages[rows, envs] = frames, ages
+        self.usable[(rows + self.stack - 1) % self.rows, envs] = False  # its stack has just lost its oldest frame
+        self.written[envs] += 1
+
+    def stack_frames(self, rows: np.ndarray, envs: np.ndarray) -> np.ndarray:
+        steps_back = np.arange(self.stack)[::-1]
+        stacks = self.frames[(rows[:, None] - steps_back) % self.rows, envs[:, None]]
+        stacks[steps_back > self.ages[rows, envs, None]] = 0  # frames from before the episode
+        return stacks
+
+    def sample(self, batch_size: int, rng: np.random.Generator) -> Batch:
+        filled = self.usable[: self.written.max()]
+        draws = rng.integers(filled.size, size=batch_size)
+        while (unusable := ~filled.flat[draws]).any():
+            draws[unusable] = rng.integers(filled.size, size=unusable.sum())
+        rows, envs = slots = np.unravel_index(draws, filled.shape)
+        observations, next_observations = self.stack_frames(rows, envs), self.stack_frames((rows + 1) % self.rows, envs)
+        return Batch(observations, self.actions[slots], self.rewards[slots], next_observations, self.terminated[slots])
+
+
+def to_images(observations: Tensor) -> Tensor:
+    """uint8 stacks as (batch, channels, height, width) in [0, 1], laid out channels-last for faster convolutions."""
+    images = observations.movedim(1, -1).flatten(3).permute(0, 3, 1, 2)
+    return images.contiguous(memory_format=torch.channels_last) / 255
+
+
+def count_features(encoder: nn.Module, images: Tensor) -> int:
+    with explaining(f"frames of {tuple(images.shape[2:])} do not fit the convolutions; raise --screen-size"):
+        return encoder(images).shape[1]
+
+
+class QNetwork(nn.Module):
+    def __init__(self, observation_shape: tuple[int, ...], num_actions: int) -> None:
+        super().__init__()
+        images = to_images(torch.zeros(1, *observation_shape))
+        self.encoder = nn.Sequential(
+            nn.Conv2d(images.shape[1], 32, 8, stride=4),
+            nn.ReLU(),
+            nn.Conv2d(32, 64, 4, stride=2),
+            nn.ReLU(),
+            nn.Conv2d(64, 64, 3, stride=1),
+            nn.ReLU(),
+            nn.Flatten(),
+        )
+        features = count_features(self.encoder, images)
+        self.head = nn.Sequential(nn.Linear(features, 512), nn.ReLU(), nn.Linear(512, num_actions))
+
+    def forward(self, observations: Tensor) -> Tensor:
+        return self.head(self.encoder(to_images(observations)))
+
+
+def make_network(args: Args, observation_space: Any, action_space: Any) -> nn.Module:
+    network = QNetwork(observation_space.shape, int(action_space.n))
+    return network.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+
+def greedy_actions(network: nn.Module, observations: Tensor) -> Tensor:
+    return network(observations).argmax(1)
+
+
+def td_target(next_q_values: Tensor, rewards: Tensor, terminated: Tensor, gamma: float) -> Tensor:
+    """r + gamma * max_a Q_target(s', a), or r alone where the episode terminated."""
+    return rewards + gamma * ~terminated * next_q_values.amax(1)
+
+
+def td_loss(args: Args, network: nn.Module, target_network: nn.Module, batch: Batch) -> tuple[Tensor, Tensor]:
+    next_q_values = target_network(batch.next_observations)
+    targets = td_target(next_q_values, batch.rewards, batch.terminated, args.gamma)
+    q_values = network(batch.observations).gather(1, batch.actions[:, None])[:, 0]
+    penalty = F.huber_loss if args.loss == "huber" else F.mse_loss
+    return penalty(q_values, targets), q_values.detach().mean()
+
+
+class Agent:
+    def __init__(self, args: Args, observation_space: Any, action_space: Any) -> None:
+        self.args, self.device, self.num_actions = args, choose_device(args), int(action_space.n)
+        self.policy = make_network(args, observation_space, action_space).to(self.device)  # the Q-network
+        self.target = deepcopy(self.policy).requires_grad_(False)
+        self.optimizer = torch.optim.Adam(self.policy.parameters(), args.learning_rate, fused=True)
+        self.td_loss = torch.compile(td_loss) if args.compile else td_loss
+
+    @torch.no_grad()
+    def act(self, observations: np.ndarray) -> np.ndarray:
+        return greedy_actions(self.policy, to_device(observations, self.device)).cpu().numpy()
+
+    def update(self, batch: Batch) -> dict[str, Tensor]:
+        batch = Batch(*(to_device(array, self.device) for array in batch))
+        loss, q_values = self.td_loss(self.args, self.policy, self.target, batch)
+        self.optimizer.zero_grad()
+        loss.backward()
+        if self.args.max_grad_norm:
+            nn.utils.clip_grad_norm_(self.policy.parameters(), self.args.max_grad_norm)
+        self.optimizer.step()
+        return {"td_loss": loss.detach(), "q_values": q_values}  # left on the device: reading makes the host wait
+
+    @torch.no_grad()
+    def sync_target(self) -> None:
+        for target, online in zip(self.target.parameters(), self.policy.parameters(), strict=True):
+            target.lerp_(online, self.args.tau)
+
+
+def epsilon_at(args: Args, step: int, horizon: int) -> float:
+    """1 until learning starts, then a line from --start-e at step 0 down to --end-e."""
+    if step < args.learning_starts:
+        return 1.0
+    duration = args.exploration_fraction * horizon
+    return args.start_e + (args.end_e - args.start_e) * step / duration if step < duration else args.end_e
+
+
+def explore(args: Args, agent: Agent, observations: np.ndarray, run: "Run") -> np.ndarray:
+    """Epsilon-greedy actions, with a separate draw for each environment."""
+    actions = run.rng.integers(agent.num_actions, size=len(observations))
+    greedy = run.rng.random(len(observations)) >= epsilon_at(args, run.global_step, run.horizon)
+    return np.where(greedy, agent.act(observations), actions) if greedy.any() else actions
+
+
+def train(args: Args, envs: VectorEnv, agent: Agent, buffer: ReplayBuffer, run: "Run") -> None:
+    observations, _ = envs.reset(seed=draw_env_seed(run.rng))
+    buffer.begin_episodes(np.arange(args.num_envs), observations)
+    stepper = Stepper(envs)
+    actions = explore(args, agent, observations, run)
+    stepper.send(actions)
+    while run.continues():
+        outcome = stepper.receive()
+        buffer.add(actions, outcome)
+        steps = run.advance(outcome.scores, outcome.ended)
+        actions = explore(args, agent, outcome.observations, run)
+        stepper.send(actions)  # the emulator plays these while the learner works
+        # The learner visits every step that the vector step covered, so its schedule ignores --num-envs.
+        for step in steps:
+            if step > args.learning_starts and step % args.train_frequency == 0:
+                for _ in range(args.gradient_steps):
+                    run.losses |= agent.update(buffer.sample(args.batch_size, run.rng))
+                    run.updates += 1
+            if step > args.learning_starts and step % args.target_network_frequency == 0:
+                agent.sync_target()
+                run.target_updates += 1
+
+
+def make_policy(args: Args, weights: dict[str, np.ndarray], observation_space: Any, action_space: Any) -> Callable:
+    """The greedy policy, for one frame stack or a batch of them."""
+    device = choose_device(args)
+    network = make_network(args, observation_space, action_space).to(device)
+    load_weights(network, weights)
+
+    @torch.no_grad()
+    def policy(observation: Any) -> Any:
+        batched = np.ndim(observation) > len(observation_space.shape)
+        observations = np.asarray(observation if batched else observation[None])
+        actions = greedy_actions(network, torch.as_tensor(observations, device=device)).cpu().numpy()
+        return to_env_actions(actions if batched else actions[0], action_space)
+
+    return policy
+
+
+# ======================== The algorithm ends here. Below: checks, logs, files and evaluation. ========================
+
+FORMAT = 1  # of run.json, the model and the checkpoint
+RECORD, MODEL, CHECKPOINT = "run.json", "model.safetensors", "checkpoint.npz"
+COUNTERS = ("global_step", "visited", "horizon", "updates", "target_updates", "runtime_s")
+RESUME_FLAGS = {"resume", "total_timesteps", "cuda", "checkpoint_seconds", "keep_checkpoint"}
+LOG_PERIOD, EVAL_STEP_LIMIT = 1_000, 27_000
+
+
+def fail(message: object, code: int) -> NoReturn:
+    print(f"error: {message}", file=sys.stderr)
+    sys.exit(code)
+
+
+@contextmanager
+def explaining(problem: str) -> Iterator[None]:
+    """Turn any failure into a ValueError, which `main` reports as bad input."""
+    try:
+        yield
+    except Exception as error:
+        raise ValueError(f"{problem} ({type(error).__name__}: {error})") from error
+
+
+def check_flags(args: Args) -> None:
+    for name, hint in get_type_hints(Args, include_extras=True).items():
+        rule, holds = getattr(hint, "__metadata__", (None, None))
+        if holds and not holds(getattr(args, name)):
+            raise ValueError(f"--{name.replace('_', '-')} must be {rule}, not {getattr(args, name)}")
+    with explaining("""--env-kwargs must be a JSON object, such as '{"name": 1}'"""):
+        json.loads(args.env_kwargs).keys()
+    if args.learning_starts >= args.total_timesteps and not args.eval:
+        print("warning: nothing will be learned: --learning-starts is not below --total-timesteps", file=sys.stderr)
+
+
+def check_action_space(space: Any) -> None:
+    if not isinstance(space, Discrete):
+        raise ValueError(f"{SCRIPT} needs Discrete actions, not {space}; for Box actions use sac_continuous.py")
+
+
+def check_observation_space(space: Any) -> None:
+    if not is_image(space):
+        flat_script = SCRIPT.replace("_atari", "")
+        raise ValueError(f"{SCRIPT} needs uint8 images (HW, HWC or CHW), not {space}; use {flat_script}.py")
+
+
+def is_image(space: Any) -> bool:
+    return isinstance(space, Box) and space.dtype == np.uint8 and len(space.shape) in (2, 3)
+
+
+def buffer_rows(args: Args, at_least: int) -> int:
+    if args.buffer_size < at_least * args.num_envs:
+        raise ValueError(f"--buffer-size must be {at_least * args.num_envs} or more with --num-envs {args.num_envs}")
+    return args.buffer_size // args.num_envs
+
+
+def draw_env_seed(rng: np.random.Generator) -> int:
+    """Environments take consecutive seeds from this one. It is drawn so that --seed 1 and --seed 2 share none."""
+    return int(rng.integers(2**30))
+
+
+def make_env(args: Args, render: bool = False) -> gym.Env:
+    """One plain environment, with spaces that this script supports."""
+    if ":" in args.env_id and os.getcwd() not in sys.path:
+        sys.path.append(os.getcwd())
+    settings = json.loads(args.env_kwargs)
+    with explaining(f"cannot make {args.env_id}; check --env-id"):
+        env = gym.make(args.env_id, **settings)
+        if render and "rgb_array" in env.metadata.get("render_modes", ()):
+            env.close()
+            env = gym.make(args.env_id, **settings | {"render_mode": "rgb_array"})
+    if type(env.unwrapped).__module__ == "ale_py.env":
+        raise ValueError(f"{args.env_id} is not supported; use Game-v5, GameNoFrameskip-v4 or ALE/Game-v5")
+    check_observation_space(env.observation_space)
+    check_action_space(env.action_space)
+    return env
+
+
+def vectorize(args: Args, make_one: Callable[[], gym.Env]) -> VectorEnv:
+    """Environments that reset in the step that ends an episode, so that every step is a transition."""
+    if not args.async_envs:
+        return SyncVectorEnv([make_one] * args.num_envs, autoreset_mode=AutoresetMode.SAME_STEP)
+    parent = os.getpid()
+
+    def make_in_worker() -> gym.Env:
+        if os.getpid() != parent:
+            signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the parent, which stops its workers
+        return make_one()
+
+    # Workers are spawned because a fork can deadlock once JAX or torch has threads.
+    return AsyncVectorEnv([make_in_worker] * args.num_envs, context="spawn", autoreset_mode=AutoresetMode.SAME_STEP)
+
+
+def close_envs(envs: VectorEnv) -> None:
+    workers = getattr(envs, "processes", [])
+    if all(worker.is_alive() for worker in workers):
+        with suppress(EOFError, ConnectionError):  # a worker may be dying right now
+            envs.close()
+    for worker in workers:  # Gymnasium's close() hangs or raises once a worker has died
+        worker.kill()
+        worker.join()
+    envs.closed = True
+
+
+def choose_device(args: Args) -> torch.device:
+    return torch.device("cuda" if args.cuda and torch.cuda.is_available() else "cpu")
+
+
+def set_up_framework(args: Args) -> str:
+    """Seed and configure torch, and name the device."""
+    torch.manual_seed(args.seed)
+    torch.backends.cudnn.deterministic = args.torch_deterministic
+    return torch.cuda.get_device_name() if choose_device(args).type == "cuda" else "cpu"
+
+
+def to_device(array: np.ndarray, device: torch.device) -> Tensor:
+    return torch.from_numpy(array).to(device, non_blocking=True)
+
+
+def policy_weights(agent: Agent) -> dict[str, np.ndarray]:
+    return {name: tensor.cpu().contiguous().numpy() for name, tensor in agent.policy.state_dict().items()}
+
+
+def load_weights(network: nn.Module, weights: dict[str, np.ndarray]) -> None:
+    with explaining("the stored weights do not fit this script's network; use the copy in the run's folder"):
+        network.load_state_dict({name: torch.tensor(array) for name, array in weights.items()})
+
+
+def agent_arrays(agent: Agent) -> dict[str, np.ndarray]:
+    """Every module and optimizer that is an attribute of the agent, and torch's random state."""
+    tensors = {"rng/cpu": torch.get_rng_state()}
+    if agent.device.type == "cuda":
+        tensors["rng/cuda"] = torch.cuda.get_rng_state()
+    for part, value in vars(agent).items():
+        if isinstance(value, nn.Module):
+            tensors |= value.state_dict(prefix=f"{part}/")
+        elif isinstance(value, torch.optim.Optimizer):
+            for index, state in value.state_dict()["state"].items():
+                tensors |= {f"{part}/{index}/{name}": tensor for name, tensor in state.items()}
+    return {name: tensor.cpu().numpy() for name, tensor in tensors.items()}
+
+
+def restore_agent(agent: Agent, arrays: dict[str, np.ndarray]) -> None:
+    torch.set_rng_state(torch.tensor(arrays["rng/cpu"]))
+    if agent.device.type == "cuda" and "rng/cuda" in arrays:
+        torch.cuda.set_rng_state(torch.tensor(arrays["rng/cuda"]))
+    for part, value in vars(agent).items():
+        if isinstance(value, nn.Module):
+            load_weights(value, under(f"{part}/", arrays))
+        elif isinstance(value, torch.optim.Optimizer):
+            for index, weight in enumerate(weight for group in value.param_groups for weight in group["params"]):
+                for name, array in under(f"{part}/{index}/", arrays).items():
+                    # Fused Adam walks raw memory, so a moment must be laid out exactly like its weight.
+                    tensor = torch.tensor(array, device=agent.device)
+                    value.state[weight][name] = torch.empty_like(weight).copy_(tensor) if array.ndim else tensor
+
+
+LIBRARIES = ("torch",)
+
+
+def under(prefix: str, arrays: Any) -> dict[str, np.ndarray]:
+    return {name.removeprefix(prefix): arrays[name] for name in arrays if name.startswith(prefix)}
+
+
+def buffer_blocks(buffer: ReplayBuffer) -> dict[str, np.ndarray]:
+    """Views of the buffer's arrays, in blocks, so that neither saving nor loading holds a second copy."""
+    return {
+        f"buffer/{name}/{index}": block
+        for name, array in vars(buffer).items()
+        if isinstance(array, np.ndarray)
+        for index, block in enumerate(np.array_split(array, 16))
+    }
+
+
+def make_buffer(args: Args, envs: VectorEnv) -> tuple[ReplayBuffer, float]:
+    """The buffer and its size in GB. Its pages are taken only as it fills, so the size is checked here."""
+    memory, size = psutil.virtual_memory().total, math.inf
+    with suppress(MemoryError):
+        buffer = ReplayBuffer(args, envs.single_observation_space, envs.single_action_space)
+        size = sum(block.nbytes for block in buffer_blocks(buffer).values())
+    if size > memory:
+        raise ValueError(
+            f"the buffer needs more than this machine's {memory / 1e9:.1f} GB of memory; lower --buffer-size"
+        )
+    return buffer, size / 1e9
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[BinaryIO]:
+    """Write beside `path` and rename, so that a kill or a full disk leaves the old file whole."""
+    unfinished = path.with_name(path.name + ".partial")
+    try:
+        with open(unfinished, "wb") as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        os.replace(unfinished, path)
+    except OSError as error:
+        unfinished.unlink(missing_ok=True)
+        fail(f"cannot write {path} ({error}); make room, then --resume", 1)
+
+
+def describe_space(space: Any) -> str:
+    """Like repr, but complete, and the same in every version of Gymnasium and NumPy."""
+    if hasattr(space, "spaces"):
+        parts = space.spaces.items() if isinstance(space, gym.spaces.Dict) else enumerate(space.spaces)
+        return f"{type(space).__name__}({', '.join(f'{key}: {describe_space(part)}' for key, part in parts)})"
+    fields = [f"shape={space.shape}", f"dtype={space.dtype}"]
+    for name in ("n", "nvec", "start", "low", "high", "max_length"):
+        if values := np.ravel(getattr(space, name, [])).tolist():
+            fields.append(f"{name}={values[0] if len(set(values)) == 1 else values}")
+    return f"{type(space).__name__}({', '.join(fields)})"
+
+
+def spaces_of(env: Any) -> tuple[Any, Any]:
+    if hasattr(env, "single_observation_space"):
+        return env.single_observation_space, env.single_action_space
+    return env.observation_space, env.action_space
+
+
+def header(args: Args, env: Any) -> dict[str, Any]:
+    """What every stored file says about its run."""
+    spaces = "observations {} and actions {}".format(*map(describe_space, spaces_of(env)))
+    return {"format": FORMAT, "script": SCRIPT, "config": asdict(replace(args, resume=None)), "spaces": spaces}
+
+
+def stored_args(stored: dict[str, Any], env: Any = None) -> Args:
+    """The flags in a file's header, which must be this script's and, if `env` is given, have its spaces."""
+    if stored["format"] > FORMAT:
+        raise ValueError(f"it has format {stored['format']} and this script reads {FORMAT}; use a newer script")
+    if stored["script"] != SCRIPT:
+        raise ValueError(f"it was written by {stored['script']}.py; use that script")
+    args = Args(
+        **{name: tuple(value) if isinstance(value, list) else value for name, value in stored["config"].items()}
+    )
+    if env is not None and stored["spaces"] != (spaces := header(args, env)["spaces"]):
+        raise ValueError(f"it was trained for {stored['spaces']}, but the environment has {spaces}")
+    return args
+
+
+def read_model(path: str | Path, env: Any = None) -> tuple[Args, dict[str, np.ndarray]]:
+    path = Path(path, MODEL) if Path(path).is_dir() else Path(path)
+    with explaining(f"cannot use {path} as a model of {SCRIPT}.py"), safetensors.safe_open(path, "numpy") as file:
+        stored = {key: json.loads(text) for key, text in file.metadata().items()}
+        return stored_args(stored, env), {name: file.get_tensor(name) for name in file.offset_keys()}
+
+
+def read_record(folder: str, env: Any = None) -> tuple[Args, dict[str, Any]]:
+    with explaining(f"cannot use {folder} as a run folder of {SCRIPT}.py"):
+        record = json.loads(Path(folder, RECORD).read_bytes())
+        return stored_args(record, env), record
+
+
+def load_policy(path: str | Path, env: Any) -> Callable:
+    """The policy in a model file or run folder, as `action = policy(observation)`. Only `env`'s spaces are read."""
+    return make_policy(*read_model(path, env), *spaces_of(env))
+
+
+class AtariGame(gym.Env):
+    """One Atari environment for evaluation. ALE's vector environment cannot render, so a twin replays it in colour."""
+
+    metadata = {"render_fps": 15}  # noqa: RUF012
+
+    def __init__(self, args: Args, game: str) -> None:
+        args = replace(args, num_envs=1)
+        self.emulators = [make_envs(args)]
+        self.observation_space, self.action_space = spaces_of(self.emulators[0])
+        if args.capture_video:
+            with closing(AtariEnv(game)) as plain:
+                height, width = plain.ale.getScreenDims()
+            unpooled = json.dumps(json.loads(args.env_kwargs) | {"maxpool": False})
+            twin = replace(args, screen_size=(height, width), grayscale=False, frame_stack=1, env_kwargs=unpooled)
+            self.emulators.append(make_envs(twin))
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict]:
+        super().reset(seed=seed)
+        self.outcomes: list[Any] = [emulator.reset(seed=seed) for emulator in self.emulators]
+        return self.outcomes[0][0][0], {}
+
+    def step(self, action: Any) -> tuple[Any, float, bool, bool, dict]:
+        if self.np_random.random() < 0.01:  # without this epsilon, a game can wait for FIRE for ever
+            action = self.np_random.integers(gym.spaces.flatdim(self.action_space))
+        self.outcomes = [emulator.step(np.array([action])) for emulator in self.emulators]
+        observations, rewards, terminated, truncated, _ = self.outcomes[0]
+        return observations[0], rewards[0], terminated[0], truncated[0], {}
+
+    def render(self) -> Any:
+        return self.outcomes[1][0][0, 0]
+
+
+def make_eval_env(args: Args) -> gym.Env:
+    game = atari_game(args.env_id)
+    return AtariGame(args, game) if game else make_pixel_env(args, args.capture_video)
+
+
+def first_frame(env: gym.Env) -> np.ndarray:
+    with explaining("--capture-video needs `pip install 'imageio[ffmpeg]'` and an environment that renders rgb_array"):
+        import imageio_ffmpeg
+
+        imageio_ffmpeg.get_ffmpeg_exe()
+        return np.asarray(env.render(), np.uint8)
+
+
+def open_video(env: gym.Env, path: Path) -> Any:
+    import imageio.v2 as imageio
+
+    path.parent.mkdir(exist_ok=True)
+    height, width = first_frame(env).shape[:2]
+    pixels = "yuv444p" if height % 2 or width % 2 else "yuv420p"  # the widely played yuv420p needs even sides
+    return imageio.get_writer(path, fps=env.metadata.get("render_fps") or 30, macro_block_size=1, pixelformat=pixels)
+
+
+def evaluate(args: Args, env: gym.Env, policy: Callable, folder: Path, poll: Callable = lambda: None) -> list[float]:
+    """Episodes are played one after another, since the first to finish side by side would be the short ones."""
+    returns, seed = [], draw_env_seed(np.random.default_rng([args.seed, 1]))
+    for episode in range(args.eval_episodes):
+        observation, _ = env.reset(seed=seed + episode)
+        total = 0.0
+        with ExitStack() as stack:
+            if args.capture_video:
+                video = stack.enter_context(open_video(env, folder / "videos" / f"seed{args.seed}-{episode}.mp4"))
+            for _ in range(EVAL_STEP_LIMIT):
+                poll()
+                if args.capture_video:
+                    video.append_data(env.render())
+                observation, reward, terminated, truncated, _ = env.step(policy(observation))
+                total += float(reward)
+                if terminated or truncated:
+                    break
+            else:
+                print(f"warning: stopped an evaluation episode after {EVAL_STEP_LIMIT:,} steps", file=sys.stderr)
+        if not math.isfinite(total):
+            fail("non-finite reward in the evaluation", 1)
+        returns.append(total)
+    return returns
+
+
+class Run:
+    """A training run's folder, counters, logs and checkpoints. `stack` releases what it opens."""
+
+    def __init__(self, args: Args, device: str, env: gym.Env, stack: ExitStack) -> None:
+        self.args, self.stack, self.header = args, stack, header(args, env)
+        self.rng = np.random.default_rng(args.seed)
+        self.global_step = self.visited = self.updates = self.target_updates = self.signal = 0
+        self.horizon = args.total_timesteps  # schedules keep this length when a run is extended
+        self.runtime_s, self.consistent = 0.0, True
+        self.losses: dict[str, Any] = {}
+        self.returns, self.lengths = np.zeros(args.num_envs), np.zeros(args.num_envs, int)
+        self.recent_returns: deque[float] = deque(maxlen=100)
+
+        self.envs = make_envs(args)
+        stack.callback(close_envs, self.envs)
+        self.buffer, gigabytes = make_buffer(args, self.envs)
+        self.agent = Agent(args, self.envs.single_observation_space, self.envs.single_action_space)
+        self.record = self.reopen_folder(env) if args.resume else self.create_folder()
+        versions = {name: version(name) for name in (*LIBRARIES, "numpy", "gymnasium", "ale-py")}
+        self.record |= self.header | {"device": device, "versions": versions, "eval_returns": []}
+        self.open_logs()
+        print(f"device {device}, observations {self.envs.single_observation_space.shape}, buffer {gigabytes:.3g} GB")
+
+    def create_folder(self) -> dict[str, Any]:
+        args = self.args
+        tags = [tag.strip() for tag in (*args.tags, *os.environ.get("WANDB_TAGS", "").split(",")) if tag.strip()]
+        name = re.sub(r'[<>:"/\\|?*\x00-\x1f]', "-", f"{args.env_id}__{args.exp_name}__{args.seed}")
+        with explaining(f"cannot create a folder in {args.runs_dir}; check --runs-dir"):
+            Path(args.runs_dir).mkdir(parents=True, exist_ok=True)
+            for second in itertools.count(int(time.time())):
+                with suppress(FileExistsError):
+                    self.folder = Path(args.runs_dir, f"{name}__{second}")
+                    self.folder.mkdir()
+                    break
+            shutil.copy(__file__, self.folder)
+        self.stack.enter_context(FileLock(self.folder / ".lock"))
+        return {"tags": list(dict.fromkeys(tags)), "wandb_id": os.urandom(8).hex()}
+
+    def reopen_folder(self, env: gym.Env) -> dict[str, Any]:
+        self.folder = Path(str(self.args.resume))
+        try:
+            self.stack.enter_context(FileLock(self.folder / ".lock", timeout=0))
+        except Timeout:
+            raise ValueError(f"{self.folder} is locked by a live run; stop that run first") from None
+        old_args, record = read_record(str(self.folder), env)
+        for leftover in self.folder.glob("*.partial"):
+            leftover.unlink()
+        if (self.folder / CHECKPOINT).exists():
+            self.load_checkpoint()
+        elif record["status"] == "finished":
+            raise ValueError(f"{self.folder} has finished; only a run with --keep-checkpoint can be extended")
+        if old_args.total_timesteps != self.args.total_timesteps <= self.global_step:
+            raise ValueError(f"--total-timesteps must be above the {self.global_step} steps that the run has made")
+        return record
+
+    def open_logs(self) -> None:
+        args, self.wandb = self.args, None
+        if args.track:
+            try:
+                self.wandb = start_wandb(args, self.folder.name, self.record)
+            except ValueError:
+                if not args.resume:
+                    self.stack.close()
+                    shutil.rmtree(self.folder)
+                raise
+            self.stack.callback(lambda: self.wandb.finish(int(self.record.get("status") != "finished")))
+        # Unbuffered, so that a kill loses nothing. START tells readers to drop what was logged after the checkpoint.
+        file = (self.folder / f"events.out.tfevents.{time.time():.6f}").open("wb", buffering=0)
+        self.events = RecordWriter(self.stack.enter_context(file))
+        self.write_event(file_version="brain.Event:2")
+        self.write_event(step=self.global_step + 1, session_log={"status": "START"})
+
+    def write_event(self, **fields: Any) -> None:
+        try:
+            self.events.write(Event(wall_time=time.time(), **fields).SerializeToString())
+        except OSError as error:
+            fail(f"cannot write the logs in {self.folder} ({error}); make room, then --resume", 1)
+
+    def log(self, step: int, values: dict[str, float]) -> None:
+        self.write_event(step=step, summary={"value": [{"tag": tag, "simple_value": values[tag]} for tag in values]})
+        if self.wandb:
+            self.wandb.log(values | {"global_step": step})
+
+    def advance(self, rewards: np.ndarray, ended: np.ndarray, *observations: np.ndarray) -> range:
+        """Count one vector step and log its episodes. Returns the step numbers that the learner has to visit."""
+        self.consistent = False  # until the learner has caught up, nothing may be saved
+        self.check_finite("observation", *observations)
+        self.check_finite("reward", rewards)
+        self.returns += rewards
+        self.lengths += 1
+        for index in ended.nonzero()[0].tolist():
+            episode = {"charts/episodic_return": self.returns[index], "charts/episodic_length": self.lengths[index]}
+            self.log(self.global_step + index + 1, {tag: value.item() for tag, value in episode.items()})
+            self.recent_returns.append(float(self.returns[index]))
+            self.bar.set_postfix_str(f"return {sum(self.recent_returns) / len(self.recent_returns):.1f}", refresh=False)
+            self.returns[index] = self.lengths[index] = 0
+        self.global_step += len(rewards)
+        first, self.visited = self.visited + 1, min(self.global_step, self.args.total_timesteps)
+        if self.bar.update(self.visited - self.bar.n) and not sys.stderr.isatty():
+            print(self.bar, flush=True)
+        return range(first, self.visited + 1)
+
+    def continues(self) -> bool:
+        """Between vector steps: log, save or stop if it is time to, and say whether steps remain."""
+        self.consistent, self.runtime_s = True, time.monotonic() - self.clock_zero
+        step, remain = self.global_step, self.global_step < self.args.total_timesteps
+        if step > self.logged_step and (step // LOG_PERIOD > self.logged_step // LOG_PERIOD or not remain):
+            self.log(step, self.read_losses() | {"charts/SPS": step / self.runtime_s})
+            self.logged_step = step
+        self.stop_if_signalled()
+        if 0 < self.args.checkpoint_seconds <= time.monotonic() - self.saved_at:
+            self.save_checkpoint()
+            self.save_record("running")
+        return remain
+
+    def stop_if_signalled(self) -> None:
+        if self.signal:
+            raise KeyboardInterrupt
+
+    def read_losses(self) -> dict[str, float]:
+        losses = {f"losses/{name}": float(value) for name, value in self.losses.items()}
+        if not all(map(math.isfinite, losses.values())):
+            fail(f"non-finite loss by step {self.global_step}: {losses}; lower the learning rate or the rewards", 1)
+        return losses
+
+    def check_finite(self, what: str, *arrays: np.ndarray) -> None:
+        if not all(np.isfinite(array).all() for array in arrays):
+            self.read_losses()  # a diverged agent can be the cause of the rest
+            fail(f"non-finite {what} after step {self.global_step}", 1)
+
+    def save_record(self, status: str) -> None:
+        self.record |= {"status": status} | {name: getattr(self, name) for name in COUNTERS}
+        with replacing(self.folder / RECORD) as file:
+            file.write(json.dumps(self.record, indent=2, default=str).encode())
+
+    def save_model(self) -> None:
+        self.read_losses()
+        self.check_finite("weights from the last loss", *agent_arrays(self.agent).values())
+        if self.args.save_model:
+            metadata = {key: json.dumps(value, default=str) for key, value in self.header.items()}
+            with replacing(self.folder / MODEL) as file:
+                file.write(safetensors.numpy.save(policy_weights(self.agent), metadata))
+
+    def save_checkpoint(self) -> None:
+        self.save_model()
+        state = self.header | {
+            "counters": {name: getattr(self, name) for name in COUNTERS},
+            "buffer": {name: value for name, value in vars(self.buffer).items() if isinstance(value, int | float)},
+            "rng": self.rng.bit_generator.state,
+        }
+        arrays: dict[str, Any] = {f"agent/{name}": array for name, array in agent_arrays(self.agent).items()}
+        # A block of zeros is left out: a new buffer has it already.
+        arrays |= {name: block for name, block in buffer_blocks(self.buffer).items() if block.view(bool).any()}
+        with replacing(self.folder / CHECKPOINT) as file:
+            np.savez(file, state=json.dumps(state, default=str).encode(), **arrays)
+        self.saved_at = time.monotonic()
+
+    def load_checkpoint(self) -> None:
+        path = self.folder / CHECKPOINT
+        with explaining(f"cannot load {path}; restore it, or delete it to start over"), NpzFile(path) as saved:
+            state = json.loads(saved["state"].item())
+            if changed := changed_flags(stored_args(state), self.args) - RESUME_FLAGS:
+                raise ValueError(f"it is from a run with another {spell(changed)}")
+            vars(self).update({name: state["counters"][name] for name in COUNTERS})
+            vars(self.buffer).update(state["buffer"])
+            self.rng.bit_generator.state = state["rng"]
+            restore_agent(self.agent, under("agent/", saved))
+            for name, block in buffer_blocks(self.buffer).items():
+                if name in saved:
+                    block[:] = saved[name]
+
+    def train_and_evaluate(self) -> None:
+        args, terminal = self.args, sys.stderr.isatty()
+        self.save_record("running")
+        self.logged_step, self.saved_at = self.global_step, time.monotonic()
+        self.clock_zero = time.monotonic() - self.runtime_s
+        output: dict[str, Any] = {} if terminal else {"file": StringIO(), "mininterval": 30, "bar_format": "{r_bar}"}
+        with tqdm(total=args.total_timesteps, initial=self.visited, unit="step", miniters=1, **output) as self.bar:
+            train(args, self.envs, self.agent, self.buffer, self)
+        close_envs(self.envs)  # some simulators allow only so many copies at a time
+        self.save_checkpoint() if args.keep_checkpoint else self.save_model()
+
+        with closing(make_eval_env(args)) as env:
+            policy = make_policy(args, policy_weights(self.agent), *spaces_of(env))
+            returns = self.record["eval_returns"] = evaluate(args, env, policy, self.folder, self.stop_if_signalled)
+        for index, value in enumerate(returns):
+            self.log(self.global_step + index + 1, {"eval/episodic_return": value})
+        self.save_record("finished")
+        if not args.keep_checkpoint:
+            (self.folder / CHECKPOINT).unlink(missing_ok=True)
+        if returns:
+            print(f"evaluation: {np.mean(returns):.1f} +- {np.std(returns):.1f} over {len(returns)} episodes")
+        print(f"run folder: {self.folder}")
+
+    def execute(self) -> None:
+        """Train and evaluate; on a signal or a failure, save what can be saved and record what happened."""
+        if threading.current_thread() is threading.main_thread():
+            for number in (signal.SIGINT, signal.SIGTERM):
+                previous = signal.signal(number, lambda number, _: setattr(self, "signal", number))
+                self.stack.callback(signal.signal, number, previous)
+        status = "failed"
+        try:
+            self.train_and_evaluate()
+            status = "finished"
+        except (Exception, KeyboardInterrupt):
+            if self.consistent:
+                self.save_checkpoint()
+                command = shlex.join(["python", __file__, "--resume", str(self.folder)])
+                print(f"checkpoint saved at step {self.global_step}; resume with: {command}", file=sys.stderr)
+            if not (self.consistent and self.signal):
+                raise
+            status = "interrupted"  # also when the signal reached the workers, and their death came first
+            sys.exit(128 + self.signal)
+        finally:
+            if status != "finished":
+                self.save_record(status)
+
+
+def start_wandb(args: Args, name: str, record: dict[str, Any]) -> Any:
+    if not all(tag.strip() for tag in os.environ.get("WANDB_TAGS", "set").split(",")):
+        os.environ["WANDB_TAGS"] = ",".join(record["tags"])  # W&B rejects an empty tag
+        if not record["tags"]:
+            del os.environ["WANDB_TAGS"]
+    with explaining("--track needs `pip install wandb`, valid tags, and `wandb login` or WANDB_MODE=offline"):
+        import wandb
+
+        identity = {"name": name, "id": record["wandb_id"], "resume": "allow", "tags": record["tags"]}
+        run = wandb.init(project=args.wandb_project_name, entity=args.wandb_entity, **identity)
+        run.config.update(record["config"], allow_val_change=True)
+        run.define_metric("*", step_metric="global_step")
+        return run
+
+
+def changed_flags(old: Args, new: Args) -> set[str]:
+    old_values, new_values = (json.loads(json.dumps(asdict(args), default=str)) for args in (old, new))
+    return {name for name in old_values if old_values[name] != new_values[name]}
+
+
+def spell(names: Collection[str]) -> str:
+    return ", ".join(f"--{name.replace('_', '-')}" for name in sorted(names))
+
+
+def with_stored_flags(args: Args, given: Collection[str]) -> Args:
+    """For --eval and --resume: the stored run's flags, overridden by those that the user gave."""
+    overrides = {name: getattr(args, name) for name in changed_flags(Args(), args) | (vars(args).keys() & given)}
+    if args.eval is not None and args.resume is not None:
+        raise ValueError("--eval and --resume exclude each other; give one")
+    if args.eval is not None:
+        stored = read_model(args.eval)[0]
+        if args.eval_episodes == 0:
+            raise ValueError("--eval needs --eval-episodes of 1 or more")
+        stored = replace(stored, capture_video=False, eval_episodes=stored.eval_episodes or args.eval_episodes)
+        return replace(stored, **overrides)
+    if args.resume is not None:
+        stored = read_record(args.resume)[0]
+        args = replace(stored, **overrides)
+        if changed := changed_flags(stored, args) - RESUME_FLAGS:
+            raise ValueError(f"{spell(changed)} cannot change on a resume; only {spell(RESUME_FLAGS - {'resume'})} can")
+    return args
+
+
+def main(args: Args, given: Collection[str] = ()) -> Path:
+    """Train, resume or evaluate, and return the run's folder. Bad input exits with 2, and a failed run with 1.
+
+    With `resume` or `eval`, a field left at its default takes the stored run's value, unless `given` names it.
+    """
+    with ExitStack() as stack:
+        try:
+            args = with_stored_flags(args, given)
+            check_flags(args)
+            if args.resume:
+                stored, record = read_record(args.resume)
+                if record["status"] == "finished" and args.total_timesteps == stored.total_timesteps:
+                    print(f"{args.resume} has finished already; a larger --total-timesteps extends it")
+                    return Path(args.resume)
+            random.seed(args.seed)  # for environments that draw from the global generators
+            np.random.seed(args.seed)
+            device = set_up_framework(args)
+            if args.cuda and device == "cpu" and shutil.which("nvidia-smi"):
+                print(
+                    f"warning: not using the GPU; install {LIBRARIES[0]} for CUDA, or pass --no-cuda", file=sys.stderr
+                )
+            env = stack.enter_context(closing(make_eval_env(args)))
+            if args.capture_video:  # find out now, not after hours of training
+                env.reset(seed=0)
+                first_frame(env)
+            if args.eval:
+                policy = make_policy(args, read_model(args.eval, env)[1], *spaces_of(env))
+            else:
+                stack.close()
+                run = Run(args, device, env, stack)
+        except (ValueError, OSError) as error:
+            fail(error, 2)
+        if not args.eval:
+            run.execute()
+            return run.folder
+        folder = Path(args.eval) if Path(args.eval).is_dir() else Path(args.eval).parent
+        returns = evaluate(args, env, policy, folder)
+        print(json.dumps({"mean_return": float(np.mean(returns)), "returns": returns}))
+        return folder
+
+
+if __name__ == "__main__":
+    typed = [word[2:].split("=")[0].replace("-", "_").removeprefix("no_") for word in sys.argv if word.startswith("--")]
+    main(tyro.cli(Args), typed)
