@@ -22,16 +22,16 @@ import shlex
 import shutil
 import signal
 import sys
-import threading
 import time
 from collections import deque
 from collections.abc import Callable, Collection, Iterator
-from contextlib import ExitStack, closing, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, nullcontext, suppress
 from dataclasses import asdict, dataclass, replace
 from functools import partial
 from importlib.metadata import version
 from io import StringIO
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Annotated, Any, BinaryIO, Literal, NamedTuple, NoReturn, get_type_hints
 
 import flax.linen as nn
@@ -43,7 +43,7 @@ import optax
 import psutil
 import safetensors.numpy
 import tyro
-from filelock import FileLock, Timeout
+from filelock import FileLock
 from gymnasium.spaces import Box, Discrete
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv
 from numpy.lib.npyio import NpzFile
@@ -257,7 +257,7 @@ def explore(args: Args, agent: Agent, observations: np.ndarray, run: "Run") -> n
 
 
 def train(args: Args, envs: VectorEnv, agent: Agent, buffer: ReplayBuffer, run: "Run") -> None:
-    observations, _ = envs.reset(seed=draw_env_seed(run.rng))
+    observations, _ = envs.reset(seed=run.env_seed)
     while run.continues():
         actions = explore(args, agent, observations, run)
         env_actions = to_env_actions(actions, envs.single_action_space)
@@ -297,8 +297,10 @@ def make_policy(args: Args, weights: dict[str, np.ndarray], observation_space: A
 FORMAT = 1  # of run.json, the model and the checkpoint
 RECORD, MODEL, CHECKPOINT = "run.json", "model.safetensors", "checkpoint.npz"
 COUNTERS = ("global_step", "visited", "horizon", "updates", "target_updates", "runtime_s")
-RESUME_FLAGS = {"resume", "total_timesteps", "cuda", "checkpoint_seconds", "keep_checkpoint"}
+RESUME_FLAGS = {"total_timesteps", "cuda", "checkpoint_seconds", "keep_checkpoint"}
 LOG_PERIOD, EVAL_STEP_LIMIT = 1_000, 27_000
+LIBRARIES = ("jax", "flax", "optax", "numpy", "gymnasium")
+PIXEL_ADVICE = "for Atari and other images use dqn_atari_jax.py"
 
 
 def fail(message: object, code: int) -> NoReturn:
@@ -326,34 +328,20 @@ def check_flags(args: Args) -> None:
         print("warning: nothing will be learned: --learning-starts is not below --total-timesteps", file=sys.stderr)
 
 
-def check_action_space(space: Any) -> None:
-    if not isinstance(space, Discrete):
-        raise ValueError(f"{SCRIPT} needs Discrete actions, not {space}; for Box actions use sac_continuous.py")
-
-
-def check_observation_space(space: Any) -> None:
-    if is_image(space) and sorted(space.shape)[-2] >= 32:
-        raise ValueError(f"the observations are images, {space}; {PIXEL_ADVICE}")
-    if not space.is_np_flattenable:
-        raise ValueError(f"cannot flatten the observations, {space}; wrap the environment to give them a fixed size")
-
-
-def is_image(space: Any) -> bool:
-    return isinstance(space, Box) and space.dtype == np.uint8 and len(space.shape) in (2, 3)
+def check_spaces(observations: Any, actions: Any) -> None:
+    is_image = isinstance(observations, Box) and observations.dtype == np.uint8 and len(observations.shape) in (2, 3)
+    if is_image and sorted(observations.shape)[-2] >= 32:
+        raise ValueError(f"the observations are images, {observations}; {PIXEL_ADVICE}")
+    if not observations.is_np_flattenable:
+        raise ValueError(f"cannot flatten the observations, {observations}; wrap them to have a fixed size")
+    if not isinstance(actions, Discrete):
+        raise ValueError(f"{SCRIPT} needs Discrete actions, not {actions}; for Box actions use sac_continuous.py")
 
 
 def buffer_rows(args: Args, at_least: int) -> int:
     if args.buffer_size < at_least * args.num_envs:
         raise ValueError(f"--buffer-size must be {at_least * args.num_envs} or more with --num-envs {args.num_envs}")
     return args.buffer_size // args.num_envs
-
-
-def draw_env_seed(rng: np.random.Generator) -> int:
-    """Environments take consecutive seeds from this one. It is drawn so that --seed 1 and --seed 2 share none."""
-    return int(rng.integers(2**30))
-
-
-PIXEL_ADVICE = "for Atari and other images use dqn_atari_jax.py"
 
 
 def make_env(args: Args, render: bool = False) -> gym.Env:
@@ -365,8 +353,7 @@ def make_env(args: Args, render: bool = False) -> gym.Env:
     advice = f"; {PIXEL_ADVICE}" if maybe_atari else ""
     with explaining(f"cannot make {args.env_id}; check --env-id{' and --capture-video' * render}{advice}"):
         env = gym.make(args.env_id, **settings | ({"render_mode": "rgb_array"} if render else {}))
-    check_observation_space(env.observation_space)
-    check_action_space(env.action_space)
+    check_spaces(env.observation_space, env.action_space)
     return env
 
 
@@ -428,9 +415,6 @@ def agent_arrays(agent: Agent) -> dict[str, np.ndarray]:
 
 def restore_agent(agent: Agent, arrays: dict[str, np.ndarray]) -> None:
     agent.state = load_weights(agent.state, arrays)
-
-
-LIBRARIES = ("jax", "flax", "optax")
 
 
 def under(prefix: str, arrays: Any) -> dict[str, np.ndarray]:
@@ -533,38 +517,34 @@ def make_eval_env(args: Args) -> gym.Env:
     return make_env(args, args.capture_video)
 
 
-def first_frame(env: gym.Env) -> np.ndarray:
-    with explaining("--capture-video needs `pip install 'imageio[ffmpeg]'` and an environment that renders rgb_array"):
-        import imageio_ffmpeg
-
-        imageio_ffmpeg.get_ffmpeg_exe()
-        return np.asarray(env.render(), np.uint8)
-
-
 def open_video(env: gym.Env, path: Path) -> Any:
-    import imageio.v2 as imageio
+    """A video writer that holds the environment's current frame."""
+    os.environ.setdefault("IMAGEIO_FFMPEG_NO_PREVENT_SIGINT", "1")  # preventing it takes a fork, which JAX forbids
+    with explaining("--capture-video needs `pip install 'imageio[ffmpeg]'` and an environment that renders rgb_array"):
+        import imageio.v2 as imageio
 
-    path.parent.mkdir(exist_ok=True)
-    height, width = first_frame(env).shape[:2]
-    pixels = "yuv444p" if height % 2 or width % 2 else "yuv420p"  # the widely played yuv420p needs even sides
-    return imageio.get_writer(path, fps=env.metadata.get("render_fps") or 30, macro_block_size=1, pixelformat=pixels)
+        frame: Any = env.render()
+        pixels = "yuv444p" if any(side % 2 for side in frame.shape[:2]) else "yuv420p"  # the usual needs even sides
+        path.parent.mkdir(exist_ok=True)
+        fps = env.metadata.get("render_fps") or 30
+        video = imageio.get_writer(path, fps=fps, macro_block_size=1, pixelformat=pixels)
+        video.append_data(frame)
+        return video
 
 
 def evaluate(args: Args, env: gym.Env, policy: Callable, folder: Path, poll: Callable = lambda: None) -> list[float]:
     """Episodes are played one after another, since the first to finish side by side would be the short ones."""
-    returns, seed = [], draw_env_seed(np.random.default_rng([args.seed, 1]))
+    returns, seed = [], int(np.random.default_rng([args.seed, 1]).integers(2**30))
     for episode in range(args.eval_episodes):
         observation, _ = env.reset(seed=seed + episode)
-        total = 0.0
-        with ExitStack() as stack:
-            if args.capture_video:
-                video = stack.enter_context(open_video(env, folder / "videos" / f"seed{args.seed}-{episode}.mp4"))
+        total, path = 0.0, folder / "videos" / f"seed{args.seed}-{episode}.mp4"
+        with open_video(env, path) if args.capture_video else nullcontext() as video:
             for _ in range(EVAL_STEP_LIMIT):
                 poll()
-                if args.capture_video:
-                    video.append_data(env.render())
                 observation, reward, terminated, truncated, _ = env.step(policy(observation))
                 total += float(reward)
+                if video is not None:
+                    video.append_data(env.render())
                 if terminated or truncated:
                     break
             else:
@@ -575,77 +555,81 @@ def evaluate(args: Args, env: gym.Env, policy: Callable, folder: Path, poll: Cal
     return returns
 
 
+def create_folder(args: Args) -> Path:
+    name = re.sub(r'[<>:"/\\|?*\x00-\x1f]', "-", f"{args.env_id}__{args.exp_name}__{args.seed}")
+    with explaining(f"cannot create a folder in {args.runs_dir}; check --runs-dir"):
+        Path(args.runs_dir).mkdir(parents=True, exist_ok=True)
+        for second in itertools.count(int(time.time())):  # a twin started in the same second takes the next
+            with suppress(FileExistsError):
+                (folder := Path(args.runs_dir, f"{name}__{second}")).mkdir()
+                break
+        shutil.copy(__file__, folder)
+    return folder
+
+
+def start_wandb(args: Args, record: dict[str, Any]) -> Any:
+    if os.environ.pop("WANDB_TAGS", "").strip(", "):  # W&B reads it too, and rejects an empty tag
+        os.environ["WANDB_TAGS"] = ",".join(record["tags"])
+    with explaining("--track needs `pip install wandb`, valid tags, and `wandb login` or WANDB_MODE=offline"):
+        import wandb
+
+        identity = {"id": record["wandb_id"], "resume": "allow", "tags": record["tags"]}
+        run = wandb.init(project=args.wandb_project_name, entity=args.wandb_entity, **identity)
+        run.config.update(record["config"], allow_val_change=True)
+        run.define_metric("*", step_metric="global_step")
+        return run
+
+
 class Run:
     """A training run's folder, counters, logs and checkpoints. `stack` releases what it opens."""
 
     def __init__(self, args: Args, device: str, env: gym.Env, stack: ExitStack) -> None:
         self.args, self.stack, self.header = args, stack, header(args, env)
-        self.rng = np.random.default_rng(args.seed)
         self.global_step = self.visited = self.updates = self.target_updates = self.signal = 0
         self.horizon = args.total_timesteps  # schedules keep this length when a run is extended
         self.runtime_s, self.consistent = 0.0, True
         self.losses: dict[str, Any] = {}
         self.returns, self.lengths = np.zeros(args.num_envs), np.zeros(args.num_envs, int)
         self.recent_returns: deque[float] = deque(maxlen=100)
+        self.rng = np.random.default_rng(args.seed)
+        # Environments take consecutive seeds from this one, so with --seed itself runs 1 and 2 would share most.
+        self.env_seed = int(self.rng.integers(2**30))
 
         self.envs = make_envs(args)
         stack.callback(close_envs, self.envs)
         self.buffer, gigabytes = make_buffer(args, self.envs)
         self.agent = Agent(args, self.envs.single_observation_space, self.envs.single_action_space)
-        self.record = self.reopen_folder(env) if args.resume else self.create_folder()
-        versions = {name: version(name) for name in (*LIBRARIES, "numpy", "gymnasium")}
+        tags = dict.fromkeys(tag.strip() for tag in (*args.tags, *os.environ.get("WANDB_TAGS", "").split(",")))
+        self.record: dict[str, Any] = {"tags": [tag for tag in tags if tag], "wandb_id": os.urandom(8).hex()}
+        if args.resume:
+            self.reopen(args.resume, env)
+        versions = {name: version(name) for name in LIBRARIES}
         self.record |= self.header | {"device": device, "versions": versions, "eval_returns": []}
-        self.open_logs()
+        self.wandb = stack.enter_context(start_wandb(args, self.record)) if args.track else None
+        for number in (signal.SIGINT, signal.SIGTERM):
+            with suppress(ValueError):  # only the main thread may handle signals
+                stack.callback(signal.signal, number, signal.signal(number, self.note_signal))
+        if not args.resume:
+            self.folder = create_folder(args)
+            stack.enter_context(FileLock(self.folder / ".lock"))
+        if self.wandb:
+            self.wandb.name = self.folder.name
         print(f"device {device}, observations {self.envs.single_observation_space.shape}, buffer {gigabytes:.3g} GB")
 
-    def create_folder(self) -> dict[str, Any]:
-        args = self.args
-        tags = [tag.strip() for tag in (*args.tags, *os.environ.get("WANDB_TAGS", "").split(",")) if tag.strip()]
-        name = re.sub(r'[<>:"/\\|?*\x00-\x1f]', "-", f"{args.env_id}__{args.exp_name}__{args.seed}")
-        with explaining(f"cannot create a folder in {args.runs_dir}; check --runs-dir"):
-            Path(args.runs_dir).mkdir(parents=True, exist_ok=True)
-            for second in itertools.count(int(time.time())):
-                with suppress(FileExistsError):
-                    self.folder = Path(args.runs_dir, f"{name}__{second}")
-                    self.folder.mkdir()
-                    break
-            shutil.copy(__file__, self.folder)
-        self.stack.enter_context(FileLock(self.folder / ".lock"))
-        return {"tags": list(dict.fromkeys(tags)), "wandb_id": os.urandom(8).hex()}
-
-    def reopen_folder(self, env: gym.Env) -> dict[str, Any]:
-        self.folder = Path(str(self.args.resume))
-        try:
+    def reopen(self, folder: str, env: gym.Env) -> None:
+        self.folder = Path(folder)
+        with explaining(f"{folder} is locked; stop the run that is using it"):
             self.stack.enter_context(FileLock(self.folder / ".lock", timeout=0))
-        except Timeout:
-            raise ValueError(f"{self.folder} is locked by a live run; stop that run first") from None
-        old_args, record = read_record(str(self.folder), env)
+        old_args, self.record = read_record(folder, env)
         for leftover in self.folder.glob("*.partial"):
             leftover.unlink()
         if (self.folder / CHECKPOINT).exists():
             self.load_checkpoint()
-        elif record["status"] == "finished":
-            raise ValueError(f"{self.folder} has finished; only a run with --keep-checkpoint can be extended")
+        elif self.record["status"] == "finished":
+            raise ValueError(f"{folder} has finished; only a run with --keep-checkpoint can be extended")
         if old_args.total_timesteps != self.args.total_timesteps <= self.global_step:
             raise ValueError(f"--total-timesteps must be above the {self.global_step} steps that the run has made")
-        return record
-
-    def open_logs(self) -> None:
-        args, self.wandb = self.args, None
-        if args.track:
-            try:
-                self.wandb = start_wandb(args, self.folder.name, self.record)
-            except ValueError:
-                if not args.resume:
-                    self.stack.close()
-                    shutil.rmtree(self.folder)
-                raise
-            self.stack.callback(lambda: self.wandb.finish(int(self.record.get("status") != "finished")))
-        # Unbuffered, so that a kill loses nothing. START tells readers to drop what was logged after the checkpoint.
-        file = (self.folder / f"events.out.tfevents.{time.time():.6f}").open("wb", buffering=0)
-        self.events = RecordWriter(self.stack.enter_context(file))
-        self.write_event(file_version="brain.Event:2")
-        self.write_event(step=self.global_step + 1, session_log={"status": "START"})
+        self.env_seed += self.global_step % 2**29  # new episodes, not the first ones again
 
     def write_event(self, **fields: Any) -> None:
         try:
@@ -689,6 +673,9 @@ class Run:
             self.save_checkpoint()
             self.save_record("running")
         return remain
+
+    def note_signal(self, number: int, frame: object) -> None:
+        self.signal = number
 
     def stop_if_signalled(self) -> None:
         if self.signal:
@@ -736,8 +723,7 @@ class Run:
         path = self.folder / CHECKPOINT
         with explaining(f"cannot load {path}; restore it, or delete it to start over"), NpzFile(path) as saved:
             state = json.loads(saved["state"].item())
-            if changed := changed_flags(stored_args(state), self.args) - RESUME_FLAGS:
-                raise ValueError(f"it is from a run with another {spell(changed)}")
+            check_resumable(stored_args(state), self.args)
             vars(self).update({name: state["counters"][name] for name in COUNTERS})
             vars(self.buffer).update(state["buffer"])
             self.rng.bit_generator.state = state["rng"]
@@ -747,15 +733,25 @@ class Run:
                     block[:] = saved[name]
 
     def train_and_evaluate(self) -> None:
-        args, terminal = self.args, sys.stderr.isatty()
+        args = self.args
         self.save_record("running")
+        # Unbuffered, so that a kill loses nothing. START tells readers to drop what was logged after the checkpoint.
+        file = (self.folder / f"events.out.tfevents.{time.time():.6f}").open("wb", buffering=0)
+        self.events = RecordWriter(self.stack.enter_context(file))
+        self.write_event(file_version="brain.Event:2")
+        self.write_event(step=self.global_step + 1, session_log={"status": "START"})
+
         self.logged_step, self.saved_at = self.global_step, time.monotonic()
         self.clock_zero = time.monotonic() - self.runtime_s
-        output: dict[str, Any] = {} if terminal else {"file": StringIO(), "mininterval": 30, "bar_format": "{r_bar}"}
+        line = "step {n_fmt}/{total_fmt}, {rate_noinv_fmt}, {remaining} left{postfix}"
+        output: Any = {} if sys.stderr.isatty() else {"file": StringIO(), "mininterval": 30, "bar_format": line}
         with tqdm(total=args.total_timesteps, initial=self.visited, unit="step", miniters=1, **output) as self.bar:
             train(args, self.envs, self.agent, self.buffer, self)
         close_envs(self.envs)  # some simulators allow only so many copies at a time
-        self.save_checkpoint() if args.keep_checkpoint else self.save_model()
+        if args.keep_checkpoint:
+            self.save_checkpoint()
+        else:
+            self.save_model()
 
         with closing(make_eval_env(args)) as env:
             policy = make_policy(args, policy_weights(self.agent), *spaces_of(env))
@@ -771,10 +767,6 @@ class Run:
 
     def execute(self) -> None:
         """Train and evaluate; on a signal or a failure, save what can be saved and record what happened."""
-        if threading.current_thread() is threading.main_thread():
-            for number in (signal.SIGINT, signal.SIGTERM):
-                previous = signal.signal(number, lambda number, _: setattr(self, "signal", number))
-                self.stack.callback(signal.signal, number, previous)
         status = "failed"
         try:
             self.train_and_evaluate()
@@ -793,28 +785,15 @@ class Run:
                 self.save_record(status)
 
 
-def start_wandb(args: Args, name: str, record: dict[str, Any]) -> Any:
-    if not all(tag.strip() for tag in os.environ.get("WANDB_TAGS", "set").split(",")):
-        os.environ["WANDB_TAGS"] = ",".join(record["tags"])  # W&B rejects an empty tag
-        if not record["tags"]:
-            del os.environ["WANDB_TAGS"]
-    with explaining("--track needs `pip install wandb`, valid tags, and `wandb login` or WANDB_MODE=offline"):
-        import wandb
-
-        identity = {"name": name, "id": record["wandb_id"], "resume": "allow", "tags": record["tags"]}
-        run = wandb.init(project=args.wandb_project_name, entity=args.wandb_entity, **identity)
-        run.config.update(record["config"], allow_val_change=True)
-        run.define_metric("*", step_metric="global_step")
-        return run
-
-
 def changed_flags(old: Args, new: Args) -> set[str]:
     old_values, new_values = (json.loads(json.dumps(asdict(args), default=str)) for args in (old, new))
     return {name for name in old_values if old_values[name] != new_values[name]}
 
 
-def spell(names: Collection[str]) -> str:
-    return ", ".join(f"--{name.replace('_', '-')}" for name in sorted(names))
+def check_resumable(old: Args, new: Args) -> None:
+    if changed := changed_flags(old, new) - RESUME_FLAGS - {"resume"}:
+        flags = [" ".join(f"--{name.replace('_', '-')}" for name in sorted(names)) for names in (changed, RESUME_FLAGS)]
+        raise ValueError("{} cannot change on a resume; only {} can".format(*flags))
 
 
 def with_stored_flags(args: Args, given: Collection[str]) -> Args:
@@ -831,8 +810,7 @@ def with_stored_flags(args: Args, given: Collection[str]) -> Args:
     if args.resume is not None:
         stored = read_record(args.resume)[0]
         args = replace(stored, **overrides)
-        if changed := changed_flags(stored, args) - RESUME_FLAGS:
-            raise ValueError(f"{spell(changed)} cannot change on a resume; only {spell(RESUME_FLAGS - {'resume'})} can")
+        check_resumable(stored, args)
     return args
 
 
@@ -860,11 +838,12 @@ def main(args: Args, given: Collection[str] = ()) -> Path:
             env = stack.enter_context(closing(make_eval_env(args)))
             if args.capture_video:  # find out now, not after hours of training
                 env.reset(seed=0)
-                first_frame(env)
+                with TemporaryDirectory() as scratch:
+                    open_video(env, Path(scratch, "trial.mp4")).close()
             if args.eval:
                 policy = make_policy(args, read_model(args.eval, env)[1], *spaces_of(env))
             else:
-                stack.close()
+                stack.close()  # the run needs only this environment's spaces
                 run = Run(args, device, env, stack)
         except (ValueError, OSError) as error:
             fail(error, 2)
