@@ -1,0 +1,1 @@
+"""Sweeps and regression reports. Nothing here imports torch or JAX."""

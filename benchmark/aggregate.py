@@ -1,0 +1,45 @@
+"""The interquartile mean of normalised scores (Agarwal et al., 2021), with a bootstrap interval."""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy.stats import trim_mean
+
+from .filters import Experiment
+from .groups import Groups
+
+
+class Aggregate(NamedTuple):
+    iqm: float
+    interval: tuple[float, float] | None  # 95%; None where an environment has a single seed
+    environments: int
+
+
+def interquartile_means(groups: Groups, window: int, resamples: int) -> dict[Experiment, Aggregate]:
+    """Over the environments on which every experiment has runs.
+
+    On each, 0 and 1 are the lowest and highest points of any run's smoothed curve or score.
+    """
+    rows = [row for row in next(iter(groups.values())) if all(cells[row].results for cells in groups.values())]
+    scores: dict[Experiment, list[np.ndarray]] = {experiment: [] for experiment in groups}
+    for row in rows:
+        results = [result for cells in groups.values() for result in cells[row].results]
+        # A curve's first points average fewer episodes, so one lucky episode would set the scale.
+        curves = [result.curve.smoothed(window)[min(window, len(result.curve.values)) - 1 :] for result in results]
+        reached = np.concatenate([*curves, [result.score for result in results]])
+        for experiment, cells in groups.items():
+            raw = np.array([result.score for result in cells[row].results])
+            flat = np.isclose(reached.min(), reached.max(), rtol=1e-9, atol=0)
+            scores[experiment].append(np.ones(len(raw)) if flat else (raw - reached.min()) / np.ptp(reached))
+    return {experiment: bootstrap_iqm(strata, resamples) for experiment, strata in scores.items() if strata}
+
+
+def bootstrap_iqm(strata: list[np.ndarray], resamples: int) -> Aggregate:
+    """Resamples the seeds of each environment on their own."""
+    iqm = float(trim_mean(np.concatenate(strata), 0.25))
+    if min(map(len, strata)) < 2:
+        return Aggregate(iqm, None, len(strata))
+    rng = np.random.default_rng(0)
+    draws = np.concatenate([rng.choice(scores, (resamples, len(scores))) for scores in strata], axis=1)
+    low, high = np.percentile(trim_mean(draws, 0.25, axis=1), [2.5, 97.5])
+    return Aggregate(iqm, (float(low), float(high)), len(strata))

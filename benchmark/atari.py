@@ -1,0 +1,33 @@
+"""The three spellings of an Atari id. `Pong-v5` and `PongNoFrameskip-v4` are one task; `ALE/Pong-v5` is sticky."""
+
+import json
+import re
+from collections.abc import Mapping
+from typing import Any
+
+_ID = re.compile(r"(ALE/)?(\w+?)(?:-v5|NoFrameskip-v4)")
+
+
+def task(env_id: str) -> str:
+    """One name for the ids that mean the same task."""
+    return re.sub(r"^(\w+)NoFrameskip-v4$", r"\1-v5", env_id)
+
+
+def spellings(env_id: str) -> list[str]:
+    """Every id under which a run of this task may be stored, since `--env-kwargs` can switch stickiness."""
+    match = _ID.fullmatch(env_id)
+    return [f"{match[2]}-v5", f"{match[2]}NoFrameskip-v4", f"ALE/{match[2]}-v5"] if match else [env_id]
+
+
+def is_sticky(env_id: str) -> bool:
+    return env_id.startswith("ALE/")
+
+
+def played(env_id: str, config: Mapping[str, Any]) -> str:
+    """The id of what a run really played: its own, unless its `--env-kwargs` switched sticky actions on or off."""
+    kwargs, match = config.get("env_kwargs", {}), _ID.fullmatch(env_id)
+    try:
+        sticky = (json.loads(kwargs) if isinstance(kwargs, str) else kwargs)["repeat_action_probability"] > 0
+    except (ValueError, TypeError, KeyError):
+        return env_id
+    return f"{'ALE/' * sticky}{match[2]}-v5" if match and sticky != is_sticky(env_id) else env_id

@@ -1,0 +1,83 @@
+"""A training command, taken apart into what launches the script, the script and its flags."""
+
+import hashlib
+import importlib.util
+import json
+import shlex
+import shutil
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+from .cli import UsageError, hyphenate
+
+
+@dataclass(frozen=True)
+class Command:
+    start: list[str]  # up to and including the script, such as `uv run dqn.py`
+    flags: list[str]
+    script: Path
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        """A command that opens with its script runs on this interpreter."""
+        try:
+            words = shlex.split(text)
+        except ValueError as error:
+            raise UsageError(f"cannot read --command {text!r}: {error}") from None
+        if words and words[0].endswith(".py"):
+            words.insert(0, sys.executable)
+        if not (program := words and shutil.which(words[0])):
+            raise UsageError(f"--command {text!r} does not start with a program that exists, such as python")
+        end, script = _find_script(words) or (1, Path(program))
+        command = cls(words[:end], words[end:], script.absolute())
+        for flag in ("--env-id", "--seed", "--resume", "--eval"):
+            if command.values(flag):
+                raise UsageError(f"remove {flag} from --command: each run gets its own from --env-ids and the seeds")
+        return command
+
+    def values(self, flag: str) -> list[str]:
+        """What follows the flag's last use."""
+        found: list[str] = []
+        current = ""
+        for word in map(hyphenate, self.flags):
+            if word.startswith("--"):
+                current, equals, value = word.partition("=")
+                if current == flag:
+                    found = [value] if equals else []
+            elif current == flag:
+                found.append(word)
+        return found
+
+    def read_script(self) -> bytes:
+        try:
+            return self.script.read_bytes()
+        except OSError as error:
+            raise UsageError(f"cannot read the script of --command: {error}") from None
+
+
+def digest(*parts: object) -> str:
+    """A short name that changes whenever one of the parts does."""
+    return hashlib.sha256(json.dumps(parts, default=repr).encode()).hexdigest()[:12]
+
+
+def _find_script(words: list[str]) -> tuple[int, Path] | None:
+    for position, word in enumerate(words[1:], 1):
+        if word.endswith(".py") and not word.startswith("-"):
+            return position + 1, Path(word)
+        if words[position - 1] == "-m":
+            return position + 1, _module_file(word)
+    return None
+
+
+def _module_file(name: str) -> Path:
+    if (local := Path(*name.split(".")).with_suffix(".py")).is_file():
+        return local
+    try:
+        spec = importlib.util.find_spec(name)
+    except (ImportError, ValueError):
+        spec = None
+    if spec is None or spec.origin is None:
+        raise UsageError(f"cannot find the module {name} of --command; give the script's path instead")
+    return Path(spec.origin)

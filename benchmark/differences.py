@@ -1,0 +1,57 @@
+"""What differs between groups of runs besides their results."""
+
+import json
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from .runs import Result
+
+# These tell runs apart, or only say where their output goes.
+BOOKKEEPING = {"seed", "env_id", "exp_name", "tags", "runs_dir", "resume", "wandb_entity", "wandb_project_name"}
+KINDS: dict[str, Callable[[Result], Mapping[str, Any]]] = {
+    "setting": lambda result: {key: value for key, value in result.run.config.items() if key not in BOOKKEEPING},
+    "version": lambda result: result.run.versions,
+    "hardware": lambda result: result.run.hardware,
+}
+
+
+class Difference(NamedTuple):
+    kind: str
+    key: str
+    values: list[list[str]]  # for each group, the values among its runs; none where it recorded none
+
+
+def differences(groups: Sequence[Sequence[Result]], kind: str) -> Iterator[Difference]:
+    """The facts of one kind that are not the same in all groups."""
+    facts = [[KINDS[kind](result) for result in group] for group in groups]
+    for key in sorted({key for group in facts for fact in group for key in fact}):
+        values = [sorted({_text(fact[key]) for fact in group if key in fact}) for group in facts]
+        if any(other != values[0] for other in values):
+            yield Difference(kind, key, values)
+
+
+def mixed_settings(results: Sequence[Result]) -> list[str]:
+    """The settings on which runs that are averaged together disagree."""
+    return [difference.key for difference in differences([[result] for result in results], "setting")]
+
+
+def different_hardware(baseline: Sequence[Result], candidate: Sequence[Result]) -> str:
+    """Says how the hardware differs, as far as both groups recorded it."""
+    known = [difference for difference in differences([baseline, candidate], "hardware") if all(difference.values)]
+    parts = [f"{key} {', '.join(before)} against {', '.join(after)}" for _, key, (before, after) in known]
+    return f"different hardware: {'; '.join(parts)}" if parts else ""
+
+
+def different_budgets(baseline: Sequence[Result], candidate: Sequence[Result]) -> str:
+    """Allows 2%, since a run's last step depends on its number of environments and on when it last logged."""
+    budgets = [result.budget for result in (*baseline, *candidate)]
+    if max(budgets) <= 1.02 * min(budgets):
+        return ""
+    before, after = (", ".join(sorted({f"{r.budget:,.0f}" for r in group})) for group in (baseline, candidate))
+    return f"different budgets: {before} against {after} steps"
+
+
+def _text(value: Any) -> str:
+    if isinstance(value, float) and value.is_integer():
+        value = int(value)
+    return value if isinstance(value, str) else json.dumps(value, sort_keys=True, default=str)

@@ -1,0 +1,129 @@
+"""openrlbenchmark's filter grammar, and which experiment is compared with which."""
+
+import ast
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+from urllib.parse import parse_qs
+
+from . import atari
+from .cli import UsageError
+from .runs import Run, lookup
+
+HEAD_KEYS = {
+    "we": "entity",
+    "wpn": "project",
+    "ceik": "env_key",
+    "cen": "name_key",
+    "metric": "metric",
+    "xaxis": "xaxis",
+}
+
+
+@dataclass(eq=False)
+class Experiment:
+    """One filter, such as `dqn?tag=pr-1&cl=New`, with the head that came before it."""
+
+    text: str
+    name: str
+    label: str
+    tags: list[str] = field(default_factory=list)
+    user: str = ""
+    settings: dict[str, list[str]] = field(default_factory=dict)
+    env_ids: list[str] = field(default_factory=list)
+    entity: str = ""
+    project: str = ""
+    env_key: str = "env_id"
+    name_key: str = "exp_name"
+    metric: str = "charts/episodic_return"
+    xaxis: str = "global_step"
+
+    def matches(self, run: Run) -> bool:
+        """A run whose tags are lost matches by name alone, so that it is listed and not overlooked."""
+        if str(lookup(run.config, self.name_key)) != self.name:
+            return False
+        return run.tags is None or (
+            set(self.tags) <= set(run.tags)
+            and all(_is_one_of(lookup(run.config, key), texts) for key, texts in self.settings.items())
+        )
+
+    def env_id_of(self, run: Run) -> str:
+        return atari.played(str(lookup(run.config, self.env_key)), run.config)
+
+
+def literal(text: str) -> Any:
+    """`1e-4` as a number, `True` as a bool, and anything else as the text that it is."""
+    try:
+        value = ast.literal_eval({"true": "True", "false": "False"}.get(text, text))
+    except (ValueError, SyntaxError, TypeError):
+        return text
+    value = list(value) if isinstance(value, tuple) else value
+    return value if isinstance(value, str | int | float | list | dict | None) else text
+
+
+def _is_one_of(value: Any, texts: list[str]) -> bool:
+    return any(value in (text, literal(text)) for text in texts)
+
+
+def _query(text: str) -> dict[str, list[str]]:
+    try:
+        return parse_qs(text.partition("?")[2].strip("&"), keep_blank_values=True, strict_parsing=True)
+    except ValueError:
+        raise UsageError(f"cannot read the filter {text!r}: write it as NAME?key=value&key=value") from None
+
+
+def _head(text: str) -> dict[str, Any]:
+    query = _query(text)
+    query.setdefault("metric", query.pop("metrics", ["charts/episodic_return"]))
+    if unknown := sorted(query.keys() - HEAD_KEYS.keys()):
+        raise UsageError(f"{text!r} has the unknown key {unknown[0]!r}; a head takes {', '.join(HEAD_KEYS)}")
+    if len(query["metric"]) > 1:
+        raise UsageError(f"{text!r} names several metrics; make one report for each")
+    return {HEAD_KEYS[key]: values[0] for key, values in query.items()}
+
+
+def _experiment(text: str, head: dict[str, Any], env_ids: Sequence[str]) -> Experiment:
+    name, query = text.partition("?")[0], _query(text)
+    if not name:
+        raise UsageError(f"{text!r} names no experiment; a second head needs a --filters of its own")
+    label = query.pop("cl", [""])[0].replace("\\n", "\n") or text
+    tags, user = query.pop("tag", []), query.pop("user", [""])[0]
+    return Experiment(text, name, label, tags, user, query, list(env_ids), **head)
+
+
+def parse_filters(filters: list[list[str]], env_ids: list[list[str]]) -> list[Experiment]:
+    """Takes each `--filters` and each `--env-ids`. Several of the latter go with the former by position."""
+    if len(env_ids) <= 1:
+        env_ids = (env_ids or [[]]) * len(filters)
+    if len(env_ids) != len(filters) or len(set(map(len, env_ids))) > 1:
+        raise UsageError("give --env-ids once, or once for each --filters with the same number of ids each time")
+    experiments = []
+    for texts, ids in zip(filters, env_ids, strict=True):
+        if len({atari.task(env_id) for env_id in ids}) < len(ids):
+            raise UsageError(f"--env-ids {' '.join(ids)} names one environment twice")
+        head, names = (_head(texts[0]), texts[1:]) if texts[0].startswith("?") else ({}, texts)
+        if not names:
+            raise UsageError(f"no experiment follows {texts[0]!r}; add one, such as 'dqn?tag=v1'")
+        experiments += [_experiment(text, head, ids) for text in names]
+    counts = Counter(experiment.label for experiment in experiments)
+    for number, experiment in enumerate(experiments, 1):
+        if counts[experiment.label] > 1:
+            experiment.label += f" ({number})"
+    return experiments
+
+
+def pair_up(experiments: list[Experiment], baseline_tag: str | None) -> list[tuple[Experiment, Experiment]]:
+    """Each candidate with its baseline: the one of the same name, or else the first."""
+    if baseline_tag is None:
+        names = [experiment.name for experiment in experiments]
+        firsts = {0} | {names.index(name) for name in names if names.count(name) > 1}
+        baselines = [experiments[index] for index in sorted(firsts)]
+    elif not (baselines := [experiment for experiment in experiments if baseline_tag in experiment.tags]):
+        tags = ", ".join(sorted({tag for experiment in experiments for tag in experiment.tags})) or "none"
+        raise UsageError(f"--baseline {baseline_tag}: no filter has that tag (their tags: {tags})")
+    return [
+        (candidate, next((baseline for baseline in baselines if baseline.name == candidate.name), baselines[0]))
+        for candidate in experiments
+        if candidate not in baselines
+    ]

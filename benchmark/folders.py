@@ -1,0 +1,139 @@
+"""Finds runs on disk: ours, which have a run.json, and CleanRL's, which have only events."""
+
+import os
+import re
+from collections.abc import Iterator, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from .cli import UsageError
+from .events import EventLog, read_events
+from .filters import Experiment, literal
+from .layout import RUN_NAME, SWEEP_FILE, SWEEP_FOLDER, read_json
+from .runs import FINAL_SHARE, History, Run, UnreadableRun
+
+FORMAT = 1
+RUN_JSON_TYPES: dict[str, Any] = {"config": dict, "tags": list, "status": str}
+FINISHED_TYPES: dict[str, Any] = {"global_step": int | float, "runtime_s": int | float}
+
+
+class Folders:
+    def __init__(self, roots: Sequence[Path]) -> None:
+        for root in roots:
+            if not root.is_dir():
+                raise UsageError(f"--runs-dir {root} is not a folder")
+        self.name = ", ".join(map(str, roots))
+        self.runs = list({os.path.realpath(run.location): run for root in roots for run in _walk(root)}.values())
+
+    def find(self, experiment: Experiment) -> list[Run]:
+        if experiment.xaxis != "global_step":
+            raise UsageError(f"xaxis={experiment.xaxis}: event files have no x axis but global_step")
+        return [run for run in self.runs if experiment.matches(run)]
+
+    def sample(self, experiment: Experiment) -> list[Run]:
+        return self.runs
+
+
+def _walk(root: Path) -> Iterator[Run]:
+    seen = set()
+    for parent, children, files in os.walk(root, followlinks=True):
+        folder = Path(parent)
+        children.sort()
+        if folder.resolve() in seen:
+            children.clear()
+        elif folder.name == SWEEP_FOLDER:
+            children.clear()
+            yield from _jobs_without_a_run(folder)
+        elif "run.json" in files or _event_files(folder):
+            children.clear()
+            yield _our_run(folder) if "run.json" in files else _cleanrl_run(folder)
+        seen.add(folder.resolve())
+
+
+def _event_files(folder: Path) -> list[Path]:
+    return [path for path in folder.glob("*tfevents*") if path.is_file()]
+
+
+def _jobs_without_a_run(folder: Path) -> Iterator[Run]:
+    """A job that crashed at start-up, or never started, leaves no run folder but must not go unnoticed."""
+    for path in sorted(folder.glob("*.json")):
+        job = read_json(path)
+        if "config" in job and not job.get("run") and job["status"] != "finished":
+            problem = f"its sweep job left no run ({job['status']})"
+            yield Run(path.stem, str(path), job["config"], job["tags"], job["planned"], problem)
+
+
+def _from_name(folder: Path) -> Run:
+    """What the folder's name and the sweep's note tell."""
+    sweep = read_json(folder / SWEEP_FILE)
+    run = Run(folder.name, str(folder), {}, sweep.get("tags"), folder.stat().st_mtime)
+    if match := RUN_NAME.fullmatch(folder.name):
+        # The slash of ALE/Pong-v5 makes a subfolder in CleanRL, and is replaced in our folders.
+        env_id = re.sub(r"^ALE[_-]", "ALE/", ("ALE/" if folder.parent.name == "ALE" else "") + match["env_id"])
+        run.config = {"env_id": env_id, "exp_name": match["exp_name"], "seed": int(match["seed"])}
+        run.started = float(match["time"])
+    run.hardware = sweep.get("hardware", {})
+    run.versions = {"commit": sweep["commit"]} if sweep.get("commit") else {}
+    return run
+
+
+def _our_run(folder: Path) -> Run:
+    run, stored = _from_name(folder), read_json(folder / "run.json")
+    types = RUN_JSON_TYPES | (FINISHED_TYPES if stored.get("status") == "finished" else {})
+    if isinstance(stored.get("config"), dict) and isinstance(stored.get("tags"), list):
+        run.config, run.tags = stored["config"], [str(tag) for tag in stored["tags"]]
+    if not stored:
+        run.problem = "its run.json is unreadable"
+    elif stored.get("format") != FORMAT:
+        run.problem = f"its run.json has format {stored.get('format')}, and this version reads {FORMAT}"
+    elif wrong := [key for key, kind in types.items() if not isinstance(stored.get(key), kind)]:
+        run.problem = f"its run.json has no valid {wrong[0]}"
+    elif stored["status"] != "finished":
+        run.problem = f"its status is {stored['status']}"
+    else:
+        run.read = partial(_our_history, run, stored["global_step"], stored["runtime_s"])
+    if isinstance(stored.get("versions"), dict):
+        run.versions |= {key: str(value) for key, value in stored["versions"].items()}
+    if stored.get("device"):
+        run.hardware["device"] = str(stored["device"])
+    return run
+
+
+def _cleanrl_run(folder: Path) -> Run:
+    run = _from_name(folder)
+    run.tags = run.tags or []
+    try:
+        table = _events(run, "", head_only=True).hyperparameters
+    except UnreadableRun as error:
+        run.problem = str(error)
+    else:
+        rows = re.findall(r"^\|([^|\n]+)\|(.*)\|$", table, re.MULTILINE)[2:]
+        run.config |= {key: literal(value) for key, value in rows}
+        run.read = partial(_cleanrl_history, run)
+    return run
+
+
+def _events(run: Run, metric: str, head_only: bool = False) -> EventLog:
+    try:
+        log = read_events(_event_files(Path(run.location)), metric, max_bytes=2**16 if head_only else -1)
+    except OSError as error:
+        raise UnreadableRun(f"its events cannot be read: {error}") from None
+    if not head_only:
+        run.warnings += [f"{name} is cut short or damaged; its whole records were read" for name in log.damaged]
+    return log
+
+
+def _our_history(run: Run, final_step: int, runtime_s: float, metric: str, xaxis: str) -> History:
+    log = _events(run, metric)
+    if log.last_step <= (1 - FINAL_SHARE) * final_step:
+        raise UnreadableRun(f"its events end at step {log.last_step:,} of {final_step:,}")
+    return History(log.curve, final_step, runtime_s)
+
+
+def _cleanrl_history(run: Run, metric: str, xaxis: str) -> History:
+    """CleanRL stores no status. A run that finished has logged something within 100 steps or 2% of its budget."""
+    log, budget = _events(run, metric), run.config.get("total_timesteps")
+    if isinstance(budget, int | float) and log.last_step < budget - max(100, 0.02 * budget):
+        raise UnreadableRun(f"it is unfinished: its events end at step {log.last_step:,} of {budget:,}")
+    return History(log.curve, log.last_step, log.duration)

@@ -1,0 +1,103 @@
+"""Sorts the runs that each filter selects into those that count and those that are only listed."""
+
+from collections import defaultdict
+from dataclasses import dataclass, field
+from typing import NamedTuple, Protocol
+
+from tqdm import tqdm
+
+from . import atari
+from .cli import UsageError
+from .filters import Experiment
+from .runs import Result, Run, UnreadableRun, lookup
+from .tables import plain
+
+
+class Source(Protocol):
+    name: str
+
+    def find(self, experiment: Experiment) -> list[Run]:
+        """The runs that the filter selects."""
+
+    def sample(self, experiment: Experiment) -> list[Run]:
+        """Runs to show to someone whose filter selected none."""
+
+
+class LeftOut(NamedTuple):
+    run: Run
+    reason: str
+    replaced: bool  # A later run of its seed counts in its place, so nothing is missing.
+
+
+@dataclass
+class Group:
+    """One experiment's runs on one environment."""
+
+    env_id: str
+    results: list[Result] = field(default_factory=list)
+    left_out: list[LeftOut] = field(default_factory=list)
+
+    @property
+    def seeds(self) -> set[str]:
+        """Every seed that was tried, with whatever outcome."""
+        runs = [result.run for result in self.results] + [entry.run for entry in self.left_out]
+        return {run.seed for run in runs if run.seed}
+
+
+Groups = dict[Experiment, dict[str, Group]]  # The inner keys are the report's rows: the first experiment's ids.
+
+
+def collect(source: Source, experiments: list[Experiment], allow_empty: bool) -> Groups:
+    found = {experiment: _by_task(experiment, source.find(experiment)) for experiment in experiments}
+    present = {atari.task(e.env_id_of(runs[0])): e.env_id_of(runs[0]) for e in found for runs in found[e].values()}
+    env_ids = {experiment: experiment.env_ids or sorted(present.values()) for experiment in experiments}
+    for experiment in experiments:
+        empty = [env_id for env_id in env_ids[experiment] if atari.task(env_id) not in found[experiment]]
+        if len(empty) == len(env_ids[experiment]):
+            raise UsageError(_no_match(source, experiment, experiment.env_ids))
+        if empty and experiment.env_ids and not allow_empty:
+            raise UsageError(f"{_no_match(source, experiment, empty)}\nTo report the rest, add --no-check-empty-runs.")
+    groups: Groups = {experiment: {} for experiment in experiments}
+    cells = [(e, *ids) for e in experiments for ids in zip(env_ids[experiments[0]], env_ids[e], strict=True)]
+    for experiment, row, env_id in tqdm(cells, desc="Reading runs", unit="group", leave=False, disable=None):
+        groups[experiment][row] = _group(experiment, env_id, found[experiment].get(atari.task(env_id), []))
+    return groups
+
+
+def _by_task(experiment: Experiment, runs: list[Run]) -> dict[str, list[Run]]:
+    tasks = defaultdict(list)
+    for run in runs:
+        tasks[atari.task(experiment.env_id_of(run))].append(run)
+    return tasks
+
+
+def _group(experiment: Experiment, env_id: str, runs: list[Run]) -> Group:
+    """A seed counts once, by its newest finished run: repeats of a seed are not independent evidence."""
+    group = Group(env_id)
+    for run in sorted(runs, key=lambda run: (int(run.started), not run.problem, run.name), reverse=True):
+        newer = next((result.run for result in group.results if run.seed and result.run.seed == run.seed), None)
+        if newer:
+            reason = f"{run.problem or 'its seed is repeated'}; the newer {newer.name} counts"
+            group.left_out.append(LeftOut(run, reason, replaced=True))
+            continue
+        try:
+            group.results.append(Result.of(run, experiment.metric, experiment.xaxis))
+        except UnreadableRun as error:
+            group.left_out.append(LeftOut(run, str(error), replaced=False))
+    group.results.sort(key=lambda result: (len(result.run.seed or ""), result.run.seed or ""))
+    return group
+
+
+def _no_match(source: Source, experiment: Experiment, env_ids: list[str]) -> str:
+    tags, envs = defaultdict(set), defaultdict(set)
+    for run in source.sample(experiment):
+        name = str(lookup(run.config, experiment.name_key) or f"({run.name}, which has no {experiment.name_key})")
+        tags[name].update(run.tags or [])
+        envs[name].add(experiment.env_id_of(run))
+    lines = []
+    for name in sorted(tags):
+        lines += [f"  {name}", f"    tags: {', '.join(sorted(tags[name])) or 'none'}"]
+        lines += [f"    environments: {', '.join(sorted(envs[name]))}"]
+    where = f" on {', '.join(env_ids)}" if env_ids else ""
+    heading = f"{experiment.text!r} matches no run{where} in {source.name}."
+    return "\n".join([f"{heading} It has:", *map(plain, lines)]) if lines else f"{heading} It has no runs at all."

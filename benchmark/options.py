@@ -1,0 +1,87 @@
+"""The flags of a report, in openrlbenchmark's old and new spellings."""
+
+import argparse
+from typing import Any
+
+from .cli import Parser, at_least
+from .tolerance import DEFAULT, Tolerance
+
+TIME_UNITS = {"s": 1, "m": 60, "h": 3600}
+
+# Each is spelled --NAME and --pc.NAME.
+PLOT_FLAGS: dict[str, dict[str, Any]] = {
+    "ncols": {"type": at_least(1), "default": 2, "help": "panels in a row"},
+    "ncols-legend": {"type": at_least(1), "default": 2, "help": "legend entries in a row"},
+    "xlabel": {"default": "Steps", "help": "label of the step axis"},
+    "ylabel": {"default": "Episodic Return", "help": "label of the metric's axis"},
+    "max-steps": {"type": at_least(1), "help": "where the step axis ends"},
+    "rolling": {"type": at_least(1), "default": 100, "help": "episodes that a curve is smoothed over"},
+    "time-unit": {"choices": TIME_UNITS, "default": "m", "help": "unit of runtimes"},
+    "cm": {"type": at_least(1, float), "default": 4.0, "help": "width of a panel in inches"},
+    "rm": {"type": at_least(1, float), "default": 3.0, "help": "height of a panel in inches"},
+    "hspace": {"type": at_least(0, float), "help": "space between rows of panels"},
+    "wspace": {"type": at_least(0, float), "help": "space between columns of panels"},
+}
+# These tune figures that only the real openrlbenchmark draws. `benchmark.export` passes them on.
+RLIABLE_FLAGS = [
+    "nsubsamples",
+    "score-normalization-method",
+    "normalized-score-threshold",
+    "sample-efficiency-figsize",
+    "sample-efficiency-and-walltime-efficiency-method",
+    "sample-efficiency-num-bootstrap-reps",
+    "performance-profile-num-bootstrap-reps",
+    "interval-estimates-num-bootstrap-reps",
+    *(
+        f"{no}{figure}-plots"
+        for figure in ("sample-efficiency", "performance-profile", "aggregate-metrics")
+        for no in ("", "no-")
+    ),
+]
+
+
+class _KeepForRliable(argparse.Action):
+    def __call__(self, parser: Any, namespace: argparse.Namespace, values: Any, option_string: Any = None) -> None:
+        namespace.rliable_flags = [*namespace.rliable_flags, option_string, *values]
+
+
+def add_selection_flags(parser: Parser) -> None:
+    """Which runs to read."""
+    repeated: dict[str, Any] = {"nargs": "+", "action": "append"}
+    parser.add_argument(
+        "--filters", **repeated, required=True, metavar="FILTER", help="'?we=ENTITY&wpn=PROJECT' 'NAME?tag=TAG' ..."
+    )
+    parser.add_argument("--env-ids", **repeated, default=[], metavar="ID", help="default: all that have runs")
+    parser.add_argument("--runs-dir", nargs="+", action="extend", metavar="DIR", help="read these folders, not W&B")
+    parser.add_argument("--wandb-entity", default="", help="for a filter without we=")
+    parser.add_argument("--wandb-project-name", default="cleanrl", help="for a filter without wpn=")
+    parser.add_switch("--scan-history", help="read every row from W&B, not a sample; folders are always read whole")
+    parser.add_switch("--offline", help="never contact W&B; needs --runs-dir")
+    parser.add_switch(
+        "--check-empty-runs", default=None, help="exit 2 if an environment has no runs (default, except with --check)"
+    )
+
+
+def add_output_flags(parser: Parser, output: str) -> None:
+    """What to write."""
+    parser.add_argument("--output-filename", default=output, help=f"path of the files, without extension ({output})")
+    parser.add_argument(
+        "--metric-last-n-average-window", type=at_least(1), default=100, help="episodes in the return table (100)"
+    )
+    for name, options in PLOT_FLAGS.items():
+        parser.add_argument(f"--{name}", f"--pc.{name}", **options)
+    parser.add_switch("--sharex", "--pc.sharex", help="give all panels one x range")
+    parser.add_switch("--rliable", help="also write the figure of interquartile means")
+    flags = [f"--rc.{name}" for name in RLIABLE_FLAGS]
+    parser.add_argument(
+        *flags, action=_KeepForRliable, nargs="*", dest="rliable_flags", default=[], help=argparse.SUPPRESS
+    )
+
+
+def add_verdict_flags(parser: Parser) -> None:
+    """How to judge."""
+    for metric, example in (("return", "2.5 for points"), ("runtime", "30 for seconds")):
+        parser.add_argument(
+            f"--{metric}-tolerance", type=Tolerance.parse, default=DEFAULT, help=f"such as 10%% (default), or {example}"
+        )
+    parser.add_argument("--check", action="store_true", help="exit 1 on a regression, 3 if inconclusive or incomplete")

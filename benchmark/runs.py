@@ -1,0 +1,100 @@
+"""A training run as the reports see it, whatever its source."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+FINAL_SHARE = 0.1  # A run's score is its mean over this last share of its steps.
+
+
+class Curve(NamedTuple):
+    steps: np.ndarray
+    seconds: np.ndarray
+    values: np.ndarray
+
+    @classmethod
+    def sorted(cls, steps: np.ndarray, seconds: np.ndarray, values: np.ndarray) -> Self:
+        order = np.argsort(steps, kind="stable")
+        return cls(steps[order], seconds[order], values[order])
+
+    def smoothed(self, window: int) -> np.ndarray:
+        """Each value's mean with the `window - 1` before it."""
+        sums = np.concatenate([[0], np.cumsum(self.values)])
+        ends = np.arange(1, len(sums))
+        starts = (ends - window).clip(min=0)
+        return (sums[ends] - sums[starts]) / (ends - starts)
+
+
+class History(NamedTuple):
+    curve: Curve
+    final_step: float
+    runtime_s: float
+
+
+class UnreadableRun(Exception):
+    """The message says why the run's numbers cannot be used."""
+
+
+@dataclass(eq=False)
+class Run:
+    """The cheap facts about a run. Its history is read only if a filter selects it."""
+
+    name: str
+    location: str  # a folder or a URL
+    config: dict[str, Any]
+    tags: list[str] | None  # None: lost with an unreadable run.json
+    started: float
+    problem: str = ""  # why it cannot count, if that is known without its history
+    versions: dict[str, str] = field(default_factory=dict)
+    hardware: dict[str, str] = field(default_factory=dict)
+    warnings: list[str] = field(default_factory=list)
+    read: Callable[[str, str], History] | None = None  # takes the metric and the x axis
+
+    @property
+    def seed(self) -> str | None:
+        return None if self.config.get("seed") is None else str(self.config["seed"])
+
+
+@dataclass(eq=False)
+class Result:
+    """A finished run and its numbers."""
+
+    run: Run
+    curve: Curve
+    score: float
+    runtime_s: float
+    budget: float
+
+    @classmethod
+    def of(cls, run: Run, metric: str, xaxis: str) -> Self:
+        if run.problem or run.read is None:
+            raise UnreadableRun(run.problem)
+        (steps, seconds, values), final_step, runtime_s = run.read(metric, xaxis)
+        if len(values) == 0:
+            raise UnreadableRun(f"it logged no {metric}")
+        final = values[steps > (1 - FINAL_SHARE) * final_step]
+        if len(final) == 0:
+            final = values[-1:]
+            run.warnings.append("no episode ended in its last tenth, so its last episode stands in")
+        if not np.isfinite(final).all():
+            raise UnreadableRun(f"its final {metric} is not finite")
+        finite = np.isfinite(values)
+        curve = Curve(steps[finite], seconds[finite], values[finite])
+        planned = run.config.get("total_timesteps")
+        budget = planned if isinstance(planned, int | float) else final_step
+        return cls(run, curve, float(final.mean()), runtime_s, budget)
+
+
+def lookup(config: Mapping[str, Any], key: str) -> Any:
+    """Follows a dotted key into nested settings, skipping the `.value` that W&B's raw form puts in."""
+    if key in config:
+        return config[key]
+    found: Any = config
+    for part in key.split("."):
+        if isinstance(found, Mapping) and part in found:
+            found = found[part]
+        elif part != "value":
+            return None
+    return found

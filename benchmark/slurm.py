@@ -1,0 +1,134 @@
+"""Sends a sweep's jobs to Slurm as an array, through submitit."""
+
+import argparse
+import os
+import shutil
+import signal
+import subprocess
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from typing import Any
+
+from . import machine
+from .attempt import attempt
+from .cli import Parser, UsageError, at_least, require
+from .jobs import Job
+from .layout import SWEEP_FOLDER
+from .workers import Progress
+
+POLL_S = 10
+DEFAULTS = {"time": 180, "cpus_per_task": 1, "signal_delay_s": 120, "max_requeues": 50}
+
+
+def add_flags(parser: Parser) -> None:
+    parser.add_switch("--slurm", help="submit a job array; any other --slurm flag implies this")
+    flags: dict[str, tuple[Any, str]] = {
+        "partition": (str, "the partition"),
+        "time": (at_least(1), "minutes before a job is requeued to resume"),
+        "cpus-per-task": (at_least(1), "cores for each run"),
+        "mem": (str, "memory for each run, such as 16G"),
+        "gpus-per-task": (at_least(0), "GPUs for each run"),
+        "account": (str, "the account to charge"),
+        "signal-delay-s": (at_least(1), "seconds before the time limit at which a run saves"),
+        "max-requeues": (at_least(0), "time-outs after which a run gives up"),
+    }
+    for name, (kind, text) in flags.items():
+        default = DEFAULTS.get(name.replace("-", "_"))
+        parser.add_argument(f"--slurm-{name}", type=kind, help=f"{text} ({default})" if default else text)
+    parser.add_argument("--slurm-option", action="append", metavar="NAME=VALUE", help="any other sbatch option")
+
+
+def settings(args: argparse.Namespace) -> dict[str, Any] | None:
+    """The parameters for submitit, or None for a sweep on this machine."""
+    given = {k.removeprefix("slurm_"): v for k, v in vars(args).items() if k.startswith("slurm_") and v is not None}
+    if not args.slurm and not given:
+        return None
+    chosen: dict[str, Any] = DEFAULTS | given
+    if chosen["signal_delay_s"] >= 60 * chosen["time"]:
+        raise UsageError(f"--slurm-time must be longer than --slurm-signal-delay-s, {chosen['signal_delay_s']} seconds")
+    options = (option.removeprefix("--").partition("=") for option in chosen.pop("option", []))
+    chosen["additional_parameters"] = {"requeue": True} | {name: value or True for name, _, value in options}
+    if chosen.pop("gpus_per_task", 0):
+        chosen["gpus_per_node"] = args.slurm_gpus_per_task  # the same for one task, and needs no task count
+    return chosen | ({"array_parallelism": args.workers} if args.workers else {})
+
+
+class Task:
+    """What runs on the node. Slurm warns of a time-out with SIGUSR2, on which submitit calls `checkpoint`."""
+
+    def __call__(self, job: Job, patience_s: int) -> None:
+        self.stop = threading.Event()
+        with ThreadPoolExecutor(1) as pool:
+            self.running = pool.submit(self._attempt, job)
+            self.running.result()
+        if job.outcome == "interrupted":
+            time.sleep(patience_s)  # A pre-empted job that ended by itself would count as complete, not requeued.
+
+    def _attempt(self, job: Job) -> None:
+        # Slurm signals every process of the job. The run inherits this mask, or SIGUSR2 would kill it unsaved.
+        signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGUSR2])
+        cores = machine.cores()
+        allotted = int(os.environ.get("SLURM_CPUS_PER_TASK", len(cores)))
+        attempt(job, machine.Share(cores, threads=allotted), self.stop)
+
+    def checkpoint(self, job: Job, patience_s: int) -> Any:
+        from submitit.helpers import DelayedSubmission
+
+        self.stop.set()
+        self.running.result()
+        return None if job.finished else DelayedSubmission(Task(), job, patience_s)
+
+
+def _queued() -> set[str] | None:
+    """The ids of this user's jobs, or None if Slurm does not answer. Unlike sacct, squeue needs no accounting."""
+    reply = subprocess.run(["squeue", "--me", "--noheader", "--array", "--format=%i"], capture_output=True, text=True)
+    return set(reply.stdout.split()) if reply.returncode == 0 else None
+
+
+def _slurm_id(job: Job) -> str:
+    with suppress(FileNotFoundError):
+        return job.path("slurm").read_text()
+    return ""
+
+
+def check_available() -> None:
+    require("slurm", "submitit")
+    if missing := [program for program in ("sbatch", "srun", "squeue") if not shutil.which(program)]:
+        raise UsageError(f"{missing[0]} is not on the PATH; run this on a Slurm login node")
+
+
+def _submit(jobs: list[Job], parameters: dict[str, Any]) -> None:
+    import submitit
+
+    folder = jobs[0].runs_dir / SWEEP_FOLDER / "slurm"
+    executor = submitit.SlurmExecutor(folder, max_num_timeout=parameters.pop("max_requeues"))
+    executor.update_parameters(job_name=jobs[0].config["exp_name"], stderr_to_stdout=True, **parameters)
+    try:
+        submitted = executor.map_array(Task(), jobs, [parameters["signal_delay_s"]] * len(jobs))
+    except submitit.core.utils.FailedJobError as error:
+        raise UsageError(f"Slurm refused the jobs: {str(error).strip()}") from None
+    for job, handle in zip(jobs, submitted, strict=True):
+        job.path("slurm").write_text(handle.job_id)
+    print(f"Submitted Slurm job {submitted[0].job_id.partition('_')[0]}. Slurm's own logs are in {folder}.", flush=True)
+
+
+def run_on_slurm(jobs: list[Job], parameters: dict[str, Any]) -> None:
+    """Submits the jobs that an earlier sweep has not left in the queue, and waits."""
+    if (queued := _queued()) is None:
+        raise UsageError("squeue fails, so Slurm seems to be down")
+    if new := [job for job in jobs if _slurm_id(job) not in queued]:
+        _submit(new, parameters)
+    waiting = {_slurm_id(job): job for job in jobs}
+    try:
+        with Progress(jobs) as progress:
+            while waiting:
+                time.sleep(POLL_S)
+                if (queued := _queued()) is not None:
+                    for slurm_id in waiting.keys() - queued:
+                        progress.ended(waiting.pop(slurm_id))
+    except KeyboardInterrupt:
+        arrays = " ".join(sorted({slurm_id.partition("_")[0] for slurm_id in waiting}))
+        print(f"The jobs go on. The same command waits for them again, and `scancel {arrays}` stops them.")
+        raise

@@ -1,0 +1,161 @@
+"""Builds the tables of a report."""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from .aggregate import Aggregate
+from .differences import KINDS, differences, mixed_settings
+from .filters import Experiment
+from .groups import Group, Groups
+from .options import TIME_UNITS
+from .runs import Result
+from .tables import Table
+from .verdicts import Comparison, Verdict
+
+NOTHING = "n/a"
+
+
+def _grid(title: str, groups: Groups, cell: Callable[[Group], str]) -> Table:
+    rows = [[row, *(cell(cells[row]) for cells in groups.values())] for row in next(iter(groups.values()))]
+    return Table(title, ["Environment", *(experiment.label for experiment in groups)], rows)
+
+
+def _spread(values: list[float]) -> str:
+    return f"{np.mean(values):.2f} ± {np.std(values):.2f}" if values else NOTHING
+
+
+def _mean(values: list[float]) -> str:
+    return np.format_float_positional(np.mean(values), 6, fractional=False, trim="-") if values else NOTHING
+
+
+def _runtimes(group: Group, unit: str) -> list[float]:
+    return [result.runtime_s / TIME_UNITS[unit] for result in group.results]
+
+
+def return_table(groups: Groups, name: str, window: int) -> Table:
+    """openrlbenchmark's definition: each run's mean over its last rows, then mean ± std over runs."""
+
+    def cell(group: Group) -> str:
+        return _spread([result.curve.values[-window:].mean() for result in group.results])
+
+    return _grid(f"{name} (mean ± std over runs, last {window} episodes)", groups, cell)
+
+
+def runtime_table(groups: Groups, unit: str) -> Table:
+    return _grid(f"Runtime ({unit}) (mean ± std)", groups, lambda group: _spread(_runtimes(group, unit)))
+
+
+def runtime_means(groups: Groups, unit: str) -> Table:
+    """Bare numbers, as in openrlbenchmark's file."""
+    return _grid(f"Runtime ({unit})", groups, lambda group: _mean(_runtimes(group, unit)))
+
+
+def average_runtime_table(groups: Groups, unit: str) -> Table:
+    rows = []
+    for experiment, cells in groups.items():
+        means = [np.mean(_runtimes(group, unit)) for group in cells.values() if group.results]
+        average = f"{np.mean(means):.2f}" if means else NOTHING
+        rows.append([experiment.label, average, f"{len(means)} of {len(cells)}"])
+    return Table(f"Runtime ({unit}) Average", ["Experiment", "Average Runtime", "Environments"], rows)
+
+
+def _number(value: float, sign: str = "") -> str:
+    return f"{value:{sign},.0f}" if abs(value) >= 1000 else f"{value:{sign}.4g}"
+
+
+def _change(verdict: Verdict) -> str:
+    def show(value: float) -> str:
+        if verdict.metric == "runtime":
+            return f"{value:.2f}x" if value < 1000 else f"{value:.0e}x"
+        return f"{value:+.1%}" if verdict.env_id is None else _number(value, "+")
+
+    if verdict.estimate is None:
+        return NOTHING
+    return show(verdict.estimate) + (f" ({' to '.join(map(show, verdict.interval))})" if verdict.interval else "")
+
+
+def verdict_table(comparison: Comparison, unit: str) -> Table:
+    def side(verdict: Verdict, values: list[float]) -> str:
+        if not values:
+            return "" if verdict.env_id is None else NOTHING
+        if verdict.metric == "return":
+            return f"{_number(float(np.mean(values)))} (n={len(values)})"
+        return f"{_number(math.exp(np.log(values).mean()) / TIME_UNITS[unit])} {unit} (n={len(values)})"
+
+    rows = [
+        [
+            v.metric,
+            v.env_id or "pooled",
+            v.verdict,
+            side(v, v.baseline_values),
+            side(v, v.candidate_values),
+            _change(v),
+            "; ".join(v.notes),
+        ]
+        for v in sorted(comparison.pooled + comparison.verdicts, key=lambda verdict: verdict.metric)
+    ]
+    header = ["Metric", "Environment", "Verdict", "Baseline", "Candidate", "Change (interval)", "Notes"]
+    return Table(f"{comparison.candidate.label} against the baseline {comparison.baseline.label}", header, rows)
+
+
+def aggregate_table(aggregates: dict[Experiment, Aggregate]) -> Table:
+    rows = [
+        [experiment.label, f"{iqm:.3f}", "{:.3f} to {:.3f}".format(*interval) if interval else NOTHING, str(count)]
+        for experiment, (iqm, interval, count) in aggregates.items()
+    ]
+    header = ["Experiment", "IQM", "95% interval", "Environments"]
+    return Table("Interquartile mean (IQM) of normalised scores", header, rows)
+
+
+def seed_table(groups: Groups, unit: str) -> Table:
+    def describe(result: Result) -> list[str]:
+        runtime = _number(result.runtime_s / TIME_UNITS[unit])
+        return [result.run.seed or NOTHING, _number(result.score), runtime, result.run.name]
+
+    rows = [
+        [row, experiment.label, *describe(result)]
+        for row in next(iter(groups.values()))
+        for experiment, cells in groups.items()
+        for result in cells[row].results
+    ]
+    header = ["Environment", "Experiment", "Seed", "Return, last tenth", f"Runtime ({unit})", "Run"]
+    return Table("Single seeds", header, rows)
+
+
+def difference_table(groups: Groups) -> Table:
+    """Looks at each environment alone, since tuned settings differ between them, and joins equal findings."""
+    found: dict[tuple[str, ...], list[str]] = {}
+    rows = list(next(iter(groups.values())))
+    for kind in KINDS:
+        for row in rows:
+            results = [cells[row].results for cells in groups.values()]
+            for _, key, values in differences([side for side in results if side], kind):
+                recorded = iter(values)
+                texts = [(", ".join(next(recorded)) or "not recorded") if side else NOTHING for side in results]
+                found.setdefault((kind, key, *texts), []).append(row)
+    table = [[*finding, "all" if where == rows else ", ".join(where)] for finding, where in found.items()]
+    header = ["Kind", "Name", *(experiment.label for experiment in groups), "Environments"]
+    return Table("Settings, versions and hardware that differ", header, table)
+
+
+def left_out_table(groups: Groups) -> Table:
+    rows = [
+        [experiment.label, row, run.location, reason]
+        for experiment, cells in groups.items()
+        for row, group in cells.items()
+        for run, reason, _ in group.left_out
+    ]
+    return Table("Runs left out", ["Experiment", "Environment", "Run", "Why"], rows)
+
+
+def warning_table(groups: Groups) -> Table:
+    rows = []
+    for experiment, cells in groups.items():
+        for row, group in cells.items():
+            texts = [f"{r.run.name}: {warning}" for r in group.results for warning in dict.fromkeys(r.run.warnings)]
+            if mixed := mixed_settings(group.results):
+                texts.append(f"its runs differ in {', '.join(mixed)}")
+            rows += [[experiment.label, row, text] for text in texts]
+    return Table("Warnings", ["Experiment", "Environment", "Warning"], rows)

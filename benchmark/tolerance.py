@@ -1,0 +1,29 @@
+"""How much worse a candidate may be before it counts as a regression."""
+
+import argparse
+from typing import NamedTuple, Self
+
+
+class Tolerance(NamedTuple):
+    amount: float
+    relative: bool
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        """`10%` is relative to the baseline, and `10` is in the metric's own unit."""
+        try:
+            amount = float(text.removesuffix("%"))
+        except ValueError:
+            amount = -1
+        if not 0 <= amount < float("inf"):
+            raise argparse.ArgumentTypeError(f"{text!r} is neither a share, such as 10%, nor an amount, such as 2.5")
+        return cls(amount / 100, True) if text.endswith("%") else cls(amount, False)
+
+    def around(self, baseline: float) -> float:
+        return self.amount * abs(baseline) if self.relative else self.amount
+
+    def describe(self, unit: str = "") -> str:
+        return f"{100 * self.amount:g}%" if self.relative else f"{self.amount:g}{unit}"
+
+
+DEFAULT = Tolerance(0.1, relative=True)

@@ -1,0 +1,107 @@
+"""Finds runs on Weights & Biases, through its client."""
+
+import itertools
+import math
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from datetime import UTC, datetime
+from functools import partial
+from typing import Any
+
+import numpy as np
+import wandb
+
+from . import atari
+from .cli import UsageError
+from .filters import Experiment, literal
+from .runs import Curve, History, Run, UnreadableRun
+
+SAMPLES = 1500  # rows of a run without --scan-history, as in openrlbenchmark
+SHOWN = 200  # runs of a project to take names and tags from, when a filter matches nothing
+HARDWARE = {"gpu": "device", "cpu_count": "machine cores"}  # W&B's metadata, and what a report calls it
+VERSIONS = {"python": "python"}
+
+
+@contextmanager
+def _asking(about: str) -> Iterator[None]:
+    try:
+        yield
+    except (wandb.Error, ValueError) as error:
+        raise UsageError(
+            f"W&B cannot {about}: {error}\nCheck `wandb login`, or read folders with --runs-dir."
+        ) from None
+
+
+class WeightsAndBiases:
+    def __init__(self, scan_history: bool) -> None:
+        self.name, self.scan_history = "W&B", scan_history
+        with _asking("log in"):
+            self.api = wandb.Api()
+
+    def find(self, experiment: Experiment) -> list[Run]:
+        env_ids = [spelling for env_id in experiment.env_ids for spelling in atari.spellings(env_id)]
+        conditions: list[dict[str, Any]] = [
+            {f"config.{experiment.name_key}": experiment.name},
+            *([{f"config.{experiment.env_key}": {"$in": env_ids}}] if env_ids else []),
+            *({"tags": {"$in": [tag]}} for tag in experiment.tags),
+            *({f"config.{key}": {"$in": list(map(literal, texts))}} for key, texts in experiment.settings.items()),
+            *([{"username": experiment.user}] if experiment.user else []),
+        ]
+        return self._query(experiment, {"$and": conditions}, limit=None)
+
+    def sample(self, experiment: Experiment) -> list[Run]:
+        self.name = f"the W&B project {experiment.entity}/{experiment.project}, among its newest runs"
+        namesakes = self._query(experiment, {f"config.{experiment.name_key}": experiment.name}, SHOWN)
+        return namesakes + self._query(experiment, {}, SHOWN)
+
+    def _query(self, experiment: Experiment, filters: dict[str, Any], limit: int | None) -> list[Run]:
+        path = f"{experiment.entity}/{experiment.project}"
+        with _asking(f"list the runs of {path}"):
+            remotes = self.api.runs(path, filters, order="-created_at", lazy=False)
+            return [self._run(remote) for remote in itertools.islice(remotes, limit)]
+
+    def _run(self, remote: Any) -> Run:
+        created = datetime.fromisoformat(remote.created_at)
+        started = created.replace(tzinfo=created.tzinfo or UTC).timestamp()
+        run = Run(remote.name or remote.id, remote.url, remote.config, list(remote.tags or []), started)
+        run.problem = "" if remote.state == "finished" else f"its state is {remote.state}"
+        run.read = partial(self._history, run, remote)
+        return run
+
+    def _history(self, run: Run, remote: Any, metric: str, xaxis: str) -> History:
+        keys = [xaxis, "_runtime", metric]
+        try:
+            if self.scan_history:
+                curve = curve_from_rows(remote.scan_history(keys=keys, page_size=10_000), keys)
+            else:
+                curve = curve_from_rows(remote.history(SAMPLES, keys, pandas=False) or [], keys)
+        except wandb.Error as error:
+            raise UnreadableRun(f"W&B did not give its history: {error}") from None
+        if not self.scan_history and len(curve.values) >= 0.9 * SAMPLES:
+            run.warnings.append("only a sample of its rows was read; --scan-history reads all")
+        metadata, summary = remote.metadata or {}, remote.summary_metrics
+        run.hardware = {name: str(metadata[key]) for key, name in HARDWARE.items() if key in metadata}
+        run.versions = {name: str(metadata[key]) for key, name in VERSIONS.items() if key in metadata}
+        if remote.commit:
+            run.versions["commit"] = remote.commit
+        runtime_s = summary.get("runtime_s") or summary.get("_runtime") or curve.seconds.max(initial=0)
+        final_step = np.nanmax([_number(summary.get(xaxis)), curve.steps.max(initial=0)])
+        return History(curve, float(final_step), float(runtime_s))
+
+
+def _number(value: Any) -> float:
+    try:
+        return float(value)  # W&B spells a non-finite value as text.
+    except (TypeError, ValueError):
+        return math.nan
+
+
+def curve_from_rows(rows: Iterable[Mapping[str, Any]], keys: list[str]) -> Curve:
+    """A resumed run's steps jump back to its checkpoint. The rows that it then logged again are dropped."""
+    complete = ([_number(row[key]) for key in keys] for row in rows if all(row.get(key) is not None for key in keys))
+    table = np.fromiter(complete, np.dtype((float, 3)))
+    steps, seconds, values = table[np.isfinite(table[:, :2]).all(axis=1)].T
+    kept = np.ones(len(steps), bool)
+    for jump in np.flatnonzero(np.diff(steps) < 0) + 1:
+        kept[:jump] &= steps[:jump] < steps[jump]
+    return Curve(steps[kept], seconds[kept], values[kept])
