@@ -21,7 +21,7 @@ def fill_cache(staged: str, entity: str, project: str) -> None:
         for path in sorted(cache.glob("*/run.json")):
             run = json.loads(path.read_text())
             tags = [Tag.get_or_create(name=name)[0] for name in run.pop("tags")]
-            OfflineRun.create(username=run.pop("user")["username"], tags=tags, **run)
+            OfflineRun.create(username=run.pop("user")["username"], **run, tags=tags)  # the id must come first
 
 
 if __name__ == "__main__":
