@@ -115,6 +115,8 @@ class _Attempt:
         if new:
             self.job.note(run=str(new[0].relative_to(self.job.runs_dir)), commit=self.job.commit, hardware={})
             self._describe()
+            with suppress(OSError):  # A link and not a move, in case the script gives up and removes its folder.
+                (new[0] / OUTPUT_FILE).hardlink_to(self.job.path("log"))
         return bool(new)
 
     def _describe(self) -> None:
@@ -133,6 +135,7 @@ class _Attempt:
         early = self.job.path("log")
         if (folder := self.job.folder) and early.exists():
             early.replace(folder / OUTPUT_FILE)
+            early.unlink(missing_ok=True)  # Renaming does nothing where the two are links to one file.
 
 
 def _has_ended(child: subprocess.Popen) -> bool:

@@ -3,8 +3,7 @@
 import argparse
 import io
 import math
-from collections.abc import Iterator
-from pathlib import Path
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import matplotlib
@@ -31,9 +30,8 @@ STYLE: dict[Any, Any] = {
     "axes.axisbelow": True,
     "axes.formatter.useoffset": False,
     "grid.alpha": 0.25,
-    "savefig.bbox": "tight",
     "savefig.dpi": 200,
-    "figure.constrained_layout.use": True,
+    "figure.constrained_layout.use": False,
 }
 # Okabe and Ito's colours, which readers with a colour vision deficiency can tell apart.
 COLOURS = ["#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000"]
@@ -117,7 +115,7 @@ def seeds(groups: Groups, args: argparse.Namespace) -> Figure:
 
 @matplotlib.rc_context(STYLE)
 def interquartile(aggregates: dict[Experiment, Aggregate]) -> Figure:
-    figure = Figure(figsize=(7, 0.8 + 0.4 * len(aggregates)))
+    figure = Figure(figsize=(7, 0.8 + 0.4 * len(aggregates)), layout="constrained")
     axes = figure.add_subplot(xlabel="Interquartile mean of normalised scores, with its 95% interval")
     for index, (iqm, interval, _) in enumerate(aggregates.values()):
         axes.plot(interval or (iqm, iqm), [index] * 2, color=_pen(index)["color"], linewidth=12, solid_capstyle="butt")
@@ -128,13 +126,12 @@ def interquartile(aggregates: dict[Experiment, Aggregate]) -> Figure:
 
 
 @matplotlib.rc_context(STYLE)
-def render(figure: Figure, extension: str) -> bytes:
-    stream = io.BytesIO()
-    figure.savefig(stream, format=extension)
-    figure.set_layout_engine("none")  # The layout is the slow part, and holds for the other formats too.
-    return stream.getvalue()
-
-
-def save(figure: Figure, stem: str) -> None:
-    for extension in ("png", "pdf", "svg"):
-        Path(f"{stem}.{extension}").write_bytes(render(figure, extension))
+def render(figure: Figure, extensions: Sequence[str]) -> dict[str, bytes]:
+    """The figure's file in each format. The layout is the slow part, so it is worked out once."""
+    figure.draw_without_rendering()
+    figure.set_layout_engine(None)
+    bounds, files = figure.get_tightbbox().padded(0.1), {}
+    for extension in extensions:
+        figure.savefig(stream := io.BytesIO(), format=extension, bbox_inches=bounds)
+        files[extension] = stream.getvalue()
+    return files

@@ -2,6 +2,7 @@
 
 import os
 import re
+import sys
 from collections.abc import Iterator, Sequence
 from functools import partial
 from pathlib import Path
@@ -10,10 +11,11 @@ from typing import Any
 from .cli import UsageError
 from .events import EventLog, read_events
 from .filters import Experiment, literal
-from .layout import RUN_NAME, SWEEP_FILE, SWEEP_FOLDER, read_json
+from .layout import RUN_NAME, SWEEP_FILE, SWEEP_FOLDER, loosely, read_json
 from .runs import FINAL_SHARE, History, Run, UnreadableRun
 
 FORMAT = 1
+UNREADABLE = "its run.json is unreadable"
 RUN_JSON_TYPES: dict[str, Any] = {"config": dict, "tags": list, "status": str}
 FINISHED_TYPES: dict[str, Any] = {"global_step": int | float, "runtime_s": int | float}
 
@@ -25,6 +27,10 @@ class Folders:
                 raise UsageError(f"--runs-dir {root} is not a folder")
         self.name = ", ".join(map(str, roots))
         self.runs = list({os.path.realpath(run.location): run for root in roots for run in _walk(root)}.values())
+        _restore_names(self.runs)
+        for run in self.runs:
+            if not run.config:
+                print(f"Left out {run.location}: neither its files nor its name say what run it is.", file=sys.stderr)
 
     def find(self, experiment: Experiment) -> list[Run]:
         if experiment.xaxis != "global_step":
@@ -33,6 +39,17 @@ class Folders:
 
     def sample(self, experiment: Experiment) -> list[Run]:
         return self.runs
+
+
+def _restore_names(runs: list[Run]) -> None:
+    """An unreadable run is known only by its folder's name, whose punctuation was replaced. Its siblings have it."""
+    unreadable = [run for run in runs if run.problem == UNREADABLE and run.config]
+    for key in ("env_id", "exp_name"):
+        names = {str(run.config.get(key)) for run in runs if run.problem != UNREADABLE}
+        spelled = {loosely(name): name for name in names}
+        for run in unreadable:
+            if run.config[key] not in names:
+                run.config[key] = spelled.get(loosely(run.config[key]), run.config[key])
 
 
 def _walk(root: Path) -> Iterator[Run]:
@@ -84,7 +101,7 @@ def _our_run(folder: Path) -> Run:
     if isinstance(stored.get("config"), dict) and isinstance(stored.get("tags"), list):
         run.config, run.tags = stored["config"], [str(tag) for tag in stored["tags"]]
     if not stored:
-        run.problem = "its run.json is unreadable"
+        run.problem = UNREADABLE
     elif stored.get("format") != FORMAT:
         run.problem = f"its run.json has format {stored.get('format')}, and this version reads {FORMAT}"
     elif wrong := [key for key, kind in types.items() if not isinstance(stored.get(key), kind)]:

@@ -2,6 +2,7 @@
 
 import argparse
 import base64
+from collections.abc import Callable
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -64,17 +65,33 @@ class Report:
             unnamed = Table(table.title, ["", *table.header[1:]], table.rows)  # as openrlbenchmark writes it
             Path(f"{stem}{suffix}.md").write_text(unnamed.markdown(), encoding="utf-8")
             Path(f"{stem}{suffix}.csv").write_text(unnamed.csv(), encoding="utf-8")
-        drawn = {name: figures.curves(self.groups, self.args, name == "time") for name in ("steps", "time")}
-        drawn["aggregate"] = figures.interquartile(self.aggregates)
-        figures.save(drawn["steps"], stem)
-        figures.save(drawn["time"], f"{stem}-time")
-        if self.args.rliable:
-            figures.save(drawn["aggregate"], f"{stem}_aggregate")
+        images = self._write_figures()
         print(f"Wrote the tables, figures and verdicts to {stem}*")
         if self.args.report:
-            self._write_pages(drawn | {"seeds": figures.seeds(self.groups, self.args)})
+            self._write_pages(images)
 
-    def _write_pages(self, drawn: dict[str, Figure]) -> None:
+    def _write_figures(self) -> dict[str, str]:
+        """Returns what the page shows, as SVG in base 64."""
+        groups, args, images = self.groups, self.args, {}
+        drawings: dict[
+            str, tuple[Callable[[], Figure], str | None]
+        ] = {  # each with its files' suffix, if it gets files
+            "steps": (lambda: figures.curves(groups, args, against_time=False), ""),
+            "time": (lambda: figures.curves(groups, args, against_time=True), "-time"),
+            "aggregate": (lambda: figures.interquartile(self.aggregates), "_aggregate" if args.rliable else None),
+            "seeds": (lambda: figures.seeds(groups, args), None),
+        }
+        for name, (draw, suffix) in drawings.items():
+            if suffix is None and not args.report:
+                continue
+            files = figures.render(draw(), ["svg"] if suffix is None else ["png", "pdf", "svg"])
+            images[name] = base64.b64encode(files["svg"]).decode()
+            if suffix is not None:
+                for extension, content in files.items():
+                    Path(f"{args.output_filename}{suffix}.{extension}").write_bytes(content)
+        return images
+
+    def _write_pages(self, images: dict[str, str]) -> None:
         pages = jinja2.Environment(
             loader=jinja2.FileSystemLoader(Path(__file__).parent / "templates"),
             autoescape=jinja2.select_autoescape(["html"]),
@@ -83,7 +100,6 @@ class Report:
             lstrip_blocks=True,
         )
         pages.filters["text"] = escape_markdown
-        images = {name: base64.b64encode(figures.render(figure, "svg")).decode() for name, figure in drawn.items()}
         seeds = summaries.seed_table(self.groups, self.args.time_unit)
         paths = {"html": f"{self.args.output_filename}.html", "md": f"{self.args.output_filename}_report.md"}
         for extension, path in paths.items():

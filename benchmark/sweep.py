@@ -57,7 +57,7 @@ def unfinished(jobs: list[Job]) -> list[Job]:
     remaining = [job for job in jobs if not job.finished]
     resumed = sum(bool(job.run_status) for job in remaining)
     counts = f"{len(jobs) - len(remaining)} finished already, {resumed} to resume, {len(remaining) - resumed} to start"
-    print(f"{len(jobs)} runs in {jobs[0].runs_dir}: {counts}", flush=True)
+    print(f"Runs in {jobs[0].runs_dir}: {counts}", flush=True)
     for job in remaining:
         job.plan()
     return remaining

@@ -2,6 +2,7 @@
 
 import queue
 import signal
+import sys
 import threading
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor, as_completed
@@ -23,9 +24,13 @@ class Progress(tqdm):
         super().__init__(total=len(jobs), unit="run", disable=None)
         self.jobs, self.count = jobs, 0
 
+    def say(self, line: str) -> None:
+        self.write(line)
+        sys.stdout.flush()
+
     def ended(self, job: Job) -> None:
         self.count += 1
-        self.write(f"[{self.count}/{len(self.jobs)}] {job.name}: {job.outcome}")
+        self.say(f"[{self.count}/{len(self.jobs)}] {job.name}: {job.outcome}")
         self.update()
 
 
@@ -59,7 +64,9 @@ def run_here(jobs: list[Job], workers: int) -> int | None:
     def work(job: Job) -> Job:
         share = free.get()
         try:
-            attempt(job, share, stop)
+            if not stop.is_set():
+                progress.say(f"Starting {job.name}")
+                attempt(job, share, stop)
         finally:
             free.put(share)
         return job

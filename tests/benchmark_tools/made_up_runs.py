@@ -42,7 +42,7 @@ def call(main, *words, draw=False):
         stack.enter_context(contextlib.redirect_stdout(out))
         stack.enter_context(contextlib.redirect_stderr(err))
         if not draw:
-            stack.enter_context(mock.patch.object(figures, "render", return_value=b""))
+            stack.enter_context(mock.patch.object(figures, "render", return_value={"svg": b""}))
         try:
             main([str(word) for word in words])
         except SystemExit as stop:

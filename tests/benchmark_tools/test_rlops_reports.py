@@ -176,11 +176,11 @@ def test_tags_and_labels_stay_text(tmp_path):
 @pytest.mark.parametrize("prefix", ["--", "--pc."])
 def test_plot_flags_in_both_spellings(tmp_path, monkeypatch, prefix):
     drawn = []
-    monkeypatch.setattr(figures, "save", lambda figure, stem: drawn.append(figure))
+    monkeypatch.setattr(figures, "render", lambda figure, extensions: drawn.append(figure) or {"svg": b""})
     for env_id in ("A-v0", "B-v0", "C-v0"):
         add_run(tmp_path, "old", [0, 2] * 10, env_id=env_id, runtime_s=7200)
     flags = [f"{prefix}{flag}" for flag in ("ncols=3", "rolling=2", "time-unit=h", "max_steps=500", "no-sharex")]
-    report(tmp_path, *flags, "--rc.nsubsamples", "5", filters=[r"dqn?cl=_Ours\n$2$"])
+    report(tmp_path, *flags, "--rc.nsubsamples", "5", filters=[r"dqn?cl=_Ours\n$2$"], draw=True)
     by_step, by_time = drawn
     assert [axes.get_subplotspec().get_geometry()[:2] for axes in by_step.axes] == [(1, 3)] * 3
     assert by_step.axes[0].get_xlim() == (0, 500)

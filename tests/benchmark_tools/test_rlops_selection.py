@@ -150,6 +150,17 @@ def test_a_spoilt_run_is_listed_and_stays_out_of_the_means(runs, spoil, reason):
     assert reason in result.out
 
 
+def test_an_unreadable_run_is_noticed_whatever_its_name(tmp_path):
+    add_group(tmp_path, "old", env_id="lab/Maze-v0")
+    add_group(tmp_path, "new", env_id="lab/Maze-v0")
+    halve(add_run(tmp_path, "new", 0, seed=6, env_id="lab/Maze-v0") / "run.json")
+    (tmp_path / "renamed").mkdir()
+    (tmp_path / "renamed" / "run.json").touch()
+    result = report(tmp_path, "--env-ids", "lab/Maze-v0", "--check")
+    assert result.code == 3
+    assert f"Left out {tmp_path / 'renamed'}" in result.err
+
+
 def test_a_non_finite_score_is_left_out(runs):
     add_group(runs, "new", [*STEADY, float("nan")])
     result = report(runs, "--check")

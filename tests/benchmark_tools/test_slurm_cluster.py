@@ -11,6 +11,7 @@ from made_up_runs import ROOT, call, report
 from sweep_helpers import background_sweep, command, enter_project, records, statuses, wait_until
 
 from benchmark import slurm, sweep
+from benchmark.events import read_events
 
 pytestmark = pytest.mark.on_request
 
@@ -125,5 +126,6 @@ def test_dqn_resumes_from_its_checkpoint_after_pre_emption(project):
     assert (stopped["status"], 0 < stopped["global_step"] < 30_000) == ("interrupted", True)
     (record,) = records()
     assert (record["status"], record["global_step"], record["updates"]) == ("finished", 30_000, 2_900)
-    assert "--resume" in (record["folder"] / "output.log").read_text()
+    _, resumed = sorted(record["folder"].glob("events.*"))
+    assert read_events([resumed], "charts/episodic_return").curve.steps[0] > stopped["global_step"]
     assert report(project / "runs", filters=["dqn"]).json["left_out"] == []

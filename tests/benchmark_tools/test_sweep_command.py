@@ -102,7 +102,7 @@ def test_reports_list_a_job_that_left_no_run(project):
 )
 def test_a_stopped_sweep_resumes(project, send, number, status):
     with background_sweep(*command("--gate gate"), *TWO_RUNS) as process:
-        wait_until(lambda: statuses() == ["running"] and (records()[0]["folder"] / "sweep.json").exists())
+        wait_until(lambda: any("training" in path.read_text() for path in project.glob("runs/*/output.log")))
         send(process.pid, number)
         assert process.wait(120) == (-number if number == signal.SIGKILL else 128 + number)
     assert statuses() == [status]
