@@ -48,7 +48,6 @@ from ale_py.vector_env import AtariVectorEnv
 from filelock import FileLock
 from gymnasium.spaces import Box, Discrete
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv
-from numpy.lib.npyio import NpzFile
 from PIL import Image
 from tensorboard.compat.proto.event_pb2 import Event
 from tensorboard.summary.writer.record_writer import RecordWriter
@@ -633,9 +632,8 @@ def stored_args(stored: dict[str, Any], env: Any = None) -> Args:
         raise ValueError(f"it has format {stored['format']} and this script reads {FORMAT}; use a newer script")
     if stored["script"] != SCRIPT:
         raise ValueError(f"it was written by {stored['script']}.py; use that script")
-    args = Args(
-        **{name: tuple(value) if isinstance(value, list) else value for name, value in stored["config"].items()}
-    )
+    flags: Any = {name: tuple(value) if isinstance(value, list) else value for name, value in stored["config"].items()}
+    args = Args(**flags)
     if env is not None and stored["spaces"] != (spaces := header(args, env)["spaces"]):
         raise ValueError(f"it was trained for {stored['spaces']}, but the environment has {spaces}")
     return args
@@ -794,6 +792,8 @@ class Run:
             stack.enter_context(FileLock(self.folder / ".lock"))
         if self.wandb:
             self.wandb.name = self.folder.name
+        self.logged_step, self.saved_at = self.global_step, time.monotonic()
+        self.clock_zero = time.monotonic() - self.runtime_s
         print(f"device {device}, observations {self.envs.single_observation_space.shape}, buffer {gigabytes:.3g} GB")
 
     def reopen(self, folder: str, env: gym.Env) -> None:
@@ -874,6 +874,8 @@ class Run:
 
     def save_record(self, status: str) -> None:
         self.record |= {"status": status} | {name: getattr(self, name) for name in COUNTERS}
+        if self.wandb:
+            self.wandb.summary["runtime_s"] = self.runtime_s  # W&B's own clock includes the evaluation
         with replacing(self.folder / RECORD) as file:
             file.write(json.dumps(self.record, indent=2, default=str).encode())
 
@@ -901,7 +903,7 @@ class Run:
 
     def load_checkpoint(self) -> None:
         path = self.folder / CHECKPOINT
-        with explaining(f"cannot load {path}; restore it, or delete it to start over"), NpzFile(path) as saved:
+        with explaining(f"cannot load {path}; restore it, or delete it to start over"), np.load(path) as saved:
             state = json.loads(saved["state"].item())
             check_resumable(stored_args(state), self.args)
             vars(self).update({name: state["counters"][name] for name in COUNTERS})
@@ -921,8 +923,6 @@ class Run:
         self.write_event(file_version="brain.Event:2")
         self.write_event(step=self.global_step + 1, session_log={"status": "START"})
 
-        self.logged_step, self.saved_at = self.global_step, time.monotonic()
-        self.clock_zero = time.monotonic() - self.runtime_s
         line = "step {n_fmt}/{total_fmt}, {rate_noinv_fmt}, {remaining} left{postfix}"
         output: Any = {} if sys.stderr.isatty() else {"file": StringIO(), "mininterval": 30, "bar_format": line}
         with tqdm(total=args.total_timesteps, initial=self.visited, unit="step", miniters=1, **output) as self.bar:

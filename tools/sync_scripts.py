@@ -55,7 +55,8 @@ def group(script: str, name: str) -> list[str]:
     return [
         other
         for other in SCRIPTS
-        if other != script and all(getattr(SCRIPTS[other], trait) == getattr(SCRIPTS[script], trait) for trait in traits)
+        if other != script
+        and all(getattr(SCRIPTS[other], trait) == getattr(SCRIPTS[script], trait) for trait in traits)
     ]
 
 

@@ -1,0 +1,138 @@
+"""Scripts as users run them: copied alone into a folder, and then signalled, killed or short of disk."""
+
+import json
+import os
+import random
+import resource
+import signal
+import time
+from pathlib import Path
+
+import psutil
+import pytest
+from harness import (
+    ALL,
+    checkpoint_state,
+    command_line,
+    each,
+    exits,
+    finish,
+    launch,
+    only_run,
+    record,
+    resume,
+    scalars,
+    tiny_flags,
+    train,
+    wait_until,
+)
+
+pytestmark = pytest.mark.usefixtures("cwd")
+
+
+def start(name, toy=None, **flags):
+    return launch(name, *command_line(tiny_flags(name, toy, **flags)))
+
+
+def checkpoint_exists():
+    return any(Path("runs").glob("*/checkpoint.npz"))
+
+
+@each(ALL)
+def test_a_copy_trains_resumes_and_evaluates_without_the_rest(name):
+    hide = [
+        "cleanrl_scripts",
+        "stable_baselines3",
+        "wandb",
+        *(["torch"] if "jax" in name else ["jax", "flax", "optax"]),
+    ]
+    words = command_line(tiny_flags(name, keep_checkpoint=True))
+    out, _ = finish(launch(name, *[word.replace("num-envs", "num_envs") for word in words], hide=hide))
+    folder = only_run()
+    assert out.splitlines()[-1] == f"run folder: {folder}"
+    # --no-keep-checkpoint is the default, so it overrides the stored value only because it was typed.
+    finish(launch(name, "--resume", folder, "--total-timesteps=300", "--no-keep-checkpoint", hide=hide))
+    assert (record(folder)["updates"], checkpoint_exists()) == (20, False)
+    out, _ = finish(launch(name, "--eval", folder, hide=hide))
+    assert json.loads(out.splitlines()[-1]) == {"mean_return": 5, "returns": [5]}
+
+
+@pytest.mark.parametrize(
+    ("name", "number", "flags"),
+    [
+        ("dqn_jax", signal.SIGINT, {"async_envs": True, "toy": {"delay": 0.01}}),
+        ("dqn", signal.SIGTERM, {"async_envs": True, "toy": {"delay": 0.01}}),
+        ("dqn_atari", signal.SIGINT, {"env_id": "Breakout-v5"}),
+    ],
+)
+def test_a_signal_to_the_process_group(name, number, flags):
+    process = start(name, num_envs=2, total_timesteps=10**6, checkpoint_seconds=0.2, **flags)
+    wait_until(lambda: checkpoint_exists() and record(only_run())["updates"] > 0, process)
+    children = psutil.Process(process.pid).children(recursive=True)
+    os.killpg(process.pid, number)
+    _, err = finish(process, 128 + number)
+    folder = only_run()
+    assert "Traceback" not in err and f"--resume {folder}" in err
+    assert record(folder)["status"] == "interrupted"
+    step = checkpoint_state(folder)["counters"]["global_step"]
+    assert step == record(folder)["global_step"]
+    _, alive = psutil.wait_procs(children, timeout=5)
+    assert all(child.status() == psutil.STATUS_ZOMBIE for child in alive)
+
+
+@pytest.mark.parametrize(("name", "fault"), [("dqn", "die"), ("dqn_atari", "raise")])
+def test_a_worker_that_dies_or_raises(name, fault):
+    _, err = finish(start(name, {"fault": fault, "fault_at": 60}, num_envs=2, async_envs=True), 1)
+    assert "Traceback" in err
+    assert (record(only_run())["status"], checkpoint_state(only_run())["counters"]["global_step"]) == ("failed", 118)
+
+
+@each(["dqn", "dqn_atari_jax"])
+def test_sigkill_at_random_moments_never_spoils_a_run(name):
+    rng, half_written = random.Random(0), 0
+    process = start(name, total_timesteps=10**6, checkpoint_seconds=1e-9)
+    saved_step = 0
+    for attempt in range(4):
+        wait_until(lambda: checkpoint_exists() and record(only_run())["global_step"] > saved_step + 40, process)  # noqa: B023
+        folder = only_run()
+        time.sleep(rng.uniform(0, 0.3))
+        while attempt % 2:  # freeze it in the middle of a checkpoint
+            wait_until((folder / "checkpoint.npz.partial").exists, process)
+            process.send_signal(signal.SIGSTOP)
+            os.waitpid(process.pid, os.WUNTRACED)
+            if (folder / "checkpoint.npz.partial").exists():
+                break
+            process.send_signal(signal.SIGCONT)
+        process.kill()
+        finish(process, -signal.SIGKILL)
+        half_written += (folder / "checkpoint.npz.partial").exists()
+        saved_step = checkpoint_state(folder)["counters"]["global_step"]
+        if attempt < 3:
+            process = launch(name, "--resume", folder)
+    total = saved_step + 100
+    resume(name, folder, total_timesteps=total, checkpoint_seconds=0)
+    assert half_written >= 2 and not list(folder.glob("*.partial"))
+    assert (record(folder)["status"], record(folder)["updates"]) == ("finished", total // 10 - 10)
+    steps = [step for step, _ in scalars(folder)["charts/episodic_return"]]
+    assert steps == sorted(set(steps))
+
+
+@each(ALL)
+@pytest.mark.parametrize("full_at", ["run.json", "model.safetensors", "checkpoint.npz", "events"])
+def test_a_full_disk_leaves_the_last_checkpoint_whole(name, full_at, capsys):
+    """The limit on a file's size makes writes fail part-way, as a full disk does."""
+    folder = train(name, {"lengths": [1]}, keep_checkpoint=True)
+    before = (folder / "checkpoint.npz").read_bytes()
+    limit = 3000 if full_at == "events" else (folder / full_at).stat().st_size - 100
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (limit, limits[1]))
+    try:
+        seconds = 0 if full_at == "events" else 1e-9
+        err = exits(1, capsys, resume, name, folder, total_timesteps=300, checkpoint_seconds=seconds)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert "cannot write" in err and full_at.replace("events", "logs") in err
+    assert (folder / "checkpoint.npz").read_bytes() == before
+    assert not list(folder.glob("*.partial"))
+    assert record(resume(name, folder, total_timesteps=300, checkpoint_seconds=0))["updates"] == 20
+    assert [step for step, _ in scalars(folder)["charts/episodic_return"]] == list(range(1, 301))

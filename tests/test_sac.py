@@ -1,0 +1,162 @@
+"""SAC's maths, by hand, torch against JAX and against Stable-Baselines3, and its action bounds."""
+
+import math
+
+import gymnasium as gym
+import jax
+import numpy as np
+import pytest
+import stable_baselines3 as sb3
+import torch
+from gymnasium.spaces import Box
+from harness import SAC, each, policy_env, record, scalars, script, spy, tiny_args, train
+from stable_baselines3.common.logger import Logger
+from stable_baselines3.common.type_aliases import ReplayBufferSamples
+from toy_envs import make_space
+
+
+def random_batch(features, action_size, size=16):
+    rng = np.random.default_rng(0)
+    observations, following = rng.normal(size=(2, size, features)).astype(np.float32)
+    actions, noise = rng.uniform(-1, 1, (size, action_size)), rng.normal(size=(size, action_size))
+    rewards, terminated = rng.normal(size=size).astype(np.float32), rng.random(size) < 0.3
+    batch = script("sac_continuous").Batch(observations, actions.astype(np.float32), rewards, following, terminated)
+    return batch, noise.astype(np.float32)
+
+
+def to_flax(*mlps):
+    array = lambda tensor: jax.numpy.array(tensor.detach().numpy())  # noqa: E731
+    layers = lambda mlp: {  # noqa: E731
+        f"Dense_{index}": {"kernel": array(layer.weight.T), "bias": array(layer.bias)}
+        for index, layer in enumerate(mlp[::2])
+    }
+    return {"params": {f"MLP_{index}": layers(mlp) for index, mlp in enumerate(mlps)}}
+
+
+@each(SAC)
+def test_log_probability_by_hand_and_when_saturated(name):
+    array = jax.numpy.array if "jax" in name else torch.tensor
+    mean, log_std, noise = (
+        [[0.0], [0.5], [50.0], [-1e4]],
+        [[0.0], [math.log(2)], [0.0], [0.0]],
+        [[0.0], [0.25], [0], [0]],
+    )
+    actions, log_probs = script(name).squashed_gaussian(array(mean), array(log_std), array(noise))
+    assert actions[:, 0].tolist() == pytest.approx([0, math.tanh(1), 1, -1])
+    peak = -0.9189385  # log of 1 / sqrt(2 pi). For a large |u|, 1 - tanh(u)^2 is 4 exp(-2|u|).
+    middle = peak - 0.03125 - math.log(2) - math.log(1 - math.tanh(1) ** 2)
+    assert log_probs.tolist() == pytest.approx([peak, middle, peak + 100 - math.log(4), peak + 2e4 - math.log(4)], 1e-5)
+
+
+@pytest.mark.parametrize("autotune", [True, False])
+def test_an_update_agrees_between_torch_and_jax(autotune):
+    torch.manual_seed(0)
+    flags = {"autotune": autotune, "tau": 0.3, "gamma": 0.9}
+    ours, twin = (script(name).Agent(tiny_args(name, **flags), Box(-9, 9, (5,)), Box(-1, 1, (3,))) for name in SAC)
+    batch, noise = random_batch(5, 3)
+    ours.noise, twin.noise = lambda rows: torch.tensor(noise), lambda key, rows: (key, noise)
+    for parameter in ours.targets.parameters():
+        parameter.mul_(1.5)
+    ours.temperature["log_alpha"].data.fill_(-0.7)
+
+    def torch_state():
+        return {
+            "policy": to_flax(ours.policy.layers),
+            "critics": to_flax(*ours.critics.twins),
+            "targets": to_flax(*ours.targets.twins),
+            "log_alpha": jax.numpy.float32(ours.temperature["log_alpha"].item()),
+        }
+
+    twin.state = twin.state._replace(**torch_state())
+    assert ours.act(batch.observations) == pytest.approx(twin.act(batch.observations), abs=1e-5)
+    for _ in range(2):
+        metrics = [agent.update_critics(batch) | agent.update_actor(batch.observations) for agent in (ours, twin)]
+        ours.sync_target(), twin.sync_target()
+        mine, other = ({key: float(value) for key, value in values.items()} for values in metrics)
+        assert mine == pytest.approx(other, rel=1e-4)
+        assert ("alpha_loss" in mine) == autotune
+    assert autotune or mine["alpha"] == 0.2
+    for part, tree in torch_state().items():
+        jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, atol=1e-5), tree, getattr(twin.state, part))
+
+
+def test_the_losses_agree_with_stable_baselines3(monkeypatch):
+    env = gym.make("toy_envs:Toy-v0", action="six")
+    ours = script("sac_continuous").Agent(
+        tiny_args("sac_continuous", gamma=0.9), env.observation_space, env.action_space
+    )
+    oracle = sb3.SAC("MlpPolicy", env, 1e-3, 10, gamma=0.9, ent_coef="auto_0.5", policy_kwargs={"net_arch": [16, 16]})
+    oracle.set_logger(Logger(None, []))
+    ours.temperature["log_alpha"].data.fill_(math.log(0.5))
+    for parameter in ours.targets.parameters():
+        parameter.mul_(1.5)
+    last = ours.policy.layers[-1]
+    oracle.actor.latent_pi.load_state_dict(ours.policy.layers[:-1].state_dict())
+    oracle.actor.mu.load_state_dict({"weight": last.weight[:6], "bias": last.bias[:6]})
+    oracle.actor.log_std.load_state_dict({"weight": last.weight[6:], "bias": last.bias[6:]})
+    for mine, theirs in [(ours.critics, oracle.critic), (ours.targets, oracle.critic_target)]:
+        for twin, network in zip(mine.twins, theirs.q_networks, strict=True):
+            network.load_state_dict(twin.state_dict())
+    batch, noise = random_batch(2, 6)
+    observations, actions, rewards, following, terminated = map(torch.tensor, batch)
+    samples = ReplayBufferSamples(observations, actions, following, terminated[:, None] * 1.0, rewards[:, None])
+    monkeypatch.setattr(oracle.replay_buffer, "sample", lambda *_, **__: samples)
+    monkeypatch.setattr(torch.distributions.Normal, "rsample", lambda self: self.loc + self.scale * torch.tensor(noise))
+    ours.noise = lambda rows: torch.tensor(noise)
+
+    oracle.train(gradient_steps=1)
+    metrics, expected = ours.update_critics(batch) | ours.update_actor(batch.observations), oracle.logger.name_to_value
+    for mine, theirs in [("qf", "critic"), ("actor", "actor"), ("alpha", "ent_coef")]:
+        assert float(metrics[f"{mine}_loss"]) == pytest.approx(expected[f"train/{theirs}_loss"], rel=1e-3)
+
+
+@each(SAC)
+@pytest.mark.parametrize("space", ["skewed", "tiny", "huge", "six", "box64"])
+def test_the_ends_of_the_agents_range_are_the_bounds(name, space):
+    space = make_space(space)
+    actions = script(name).to_env_actions(np.float32([-1, 0, 1])[:, None].repeat(space.low.size, 1), space)
+    assert all(space.contains(action) for action in actions)
+    assert actions.dtype == space.dtype
+    np.testing.assert_allclose(actions, [space.low, (space.low + space.high) / 2, space.high], atol=1e-7)
+
+
+@each(SAC)
+def test_the_optimum_is_found_and_alpha_behaves_alike_at_every_scale(name, cwd):
+    alphas = []
+    for action in ("skewed", "tiny", "huge"):
+        toy = {"action": action, "bandit": True, "lengths": [1]}
+        flags = {"total_timesteps": 700, "train_frequency": 1, "batch_size": 64, "policy_lr": 5e-3, "q_lr": 1e-2}
+        folder = train(name, toy, hidden_sizes=(32, 32), **flags)
+        assert record(folder)["eval_returns"][0] > -0.15  # the middle of the box scores -1.9
+        alphas.append(scalars(folder)["losses/alpha"][-1][1])
+    assert max(alphas) < 0.5
+    assert alphas == pytest.approx([alphas[0]] * 3, rel=0.2)
+
+
+@each(SAC)
+def test_a_reloaded_policy_stays_in_bounds_on_huge_observations(name, monkeypatch, cwd):
+    calls, toy = spy(monkeypatch, script(name), "train"), {"action": "six"}
+    env = policy_env(name, tiny_args(name, toy))
+    policy, agent = script(name).load_policy(train(name, toy), env), calls[0][2]
+    for observation in np.float32([[0.1, 0.2], [1e6, -1e6], [-1e12, 3e11]]):
+        if "jax" in name:
+            mean = np.asarray(agent.actor.apply(agent.state.policy, observation[None])[0][0])
+        else:
+            mean = agent.policy(torch.tensor(observation[None]))[0][0].detach().numpy()
+        assert env.action_space.contains(policy(observation))
+        assert policy(observation) == pytest.approx(0.2 + 0.5 * np.tanh(mean), abs=1e-6)
+
+
+def pendulum64():
+    env = gym.make("Pendulum-v1")
+    return gym.wrappers.TransformAction(env, lambda action: action, Box(-2, 2, (1,), np.float64))
+
+
+gym.register("Pendulum64-v0", pendulum64)
+
+
+@each(SAC)
+@pytest.mark.parametrize("env_id", ["Pendulum64-v0", "HalfCheetah-v5", "LunarLanderContinuous-v3"])
+def test_it_trains_on_float64_mujoco_and_box2d(name, env_id, cwd):
+    result = record(train(name, env_id=env_id))
+    assert (result["status"], result["updates"], len(result["eval_returns"])) == ("finished", 10, 1)

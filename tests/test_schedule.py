@@ -1,0 +1,88 @@
+"""Steps, updates, exploration and seeds mean the same for every --num-envs."""
+
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+from harness import ALL, DQN, RAINBOW, SAC, each, record, same_weights, script, spy, tiny_args, train, weights
+from toy_envs import Toy
+
+pytestmark = pytest.mark.usefixtures("cwd")
+
+
+def trace_learner(name, monkeypatch):
+    """Replace the learner's work by a list of what was asked of it."""
+    calls, agent = [], script(name).Agent
+    result = (np.ones(8), {}) if name in RAINBOW else {}
+    for method in ("update", "update_critics", "update_actor", "sync_target"):
+        if hasattr(agent, method):
+            monkeypatch.setattr(agent, method, lambda *_, method=method: (calls.append(method), result)[1])
+    return calls
+
+
+@each(ALL)
+def test_updates_and_syncs_come_in_the_same_order_for_any_num_envs(name, monkeypatch):
+    calls = trace_learner(name, monkeypatch)
+    monkeypatch.setattr(
+        script(name).Agent, "act", lambda _, rows: np.zeros((len(rows), 1) if name in SAC else len(rows))
+    )
+    expected = []
+    for step in range(701, 7001):
+        if name in SAC and step % 10 == 0:
+            count = (step - 700) // 10
+            expected += ["update_critics"] + ["update_actor"] * 2 * (count % 2 == 0) + ["sync_target"] * (count == 501)
+        elif name not in SAC:
+            expected += ["update"] * (step % 10 == 0) + ["sync_target"] * (step % 501 == 0)
+    for num_envs, last_step in [(1, 7000), (7, 7000), (64, 7040)]:
+        calls.clear()
+        flags = {"total_timesteps": 7000, "learning_starts": 700, "target_network_frequency": 501, "eval_episodes": 0}
+        result = record(train(name, {"lengths": [50]}, num_envs=num_envs, **flags))
+        assert (result["updates"], result["target_updates"]) == (630, 1 if name in SAC else 12)
+        assert result["global_step"] == last_step
+        assert calls == expected
+
+
+@each(ALL)
+def test_gradient_steps_multiply_the_updates(name):
+    assert record(train(name, gradient_steps=3))["updates"] == 30
+
+
+@each(DQN + SAC)
+def test_learning_can_start_at_step_zero(name):
+    assert record(train(name, learning_starts=0, train_frequency=1, total_timesteps=12))["updates"] == 12
+
+
+@each(ALL)
+def test_the_network_acts_only_after_learning_starts_and_once_for_all_envs(name, monkeypatch):
+    calls = spy(monkeypatch, script(name).Agent, "act")
+    train(name, **({} if name in SAC else {"start_e": 0.0, "end_e": 0.0}))
+    ahead = 1 if "atari" in name else 0  # pixel scripts choose the next actions before they learn
+    assert [len(observations) for _, observations in calls] == [4] * (25 + ahead)
+
+
+@each(DQN + RAINBOW)
+def test_epsilon_follows_its_line_and_each_env_draws_its_own(name):
+    module = script(name)
+    args = tiny_args(name, start_e=1.0, end_e=0.1, exploration_fraction=0.5, learning_starts=200)
+    epsilons = [module.epsilon_at(args, step, 1000) for step in (0, 199, 200, 250, 500, 900)]
+    assert epsilons == pytest.approx([1, 1, 0.64, 0.55, 0.1, 0.1])
+    assert module.epsilon_at(tiny_args(name, exploration_fraction=0, learning_starts=0, end_e=0.3), 0, 1000) == 0.3
+
+    agent = SimpleNamespace(num_actions=4, act=lambda observations: np.full(len(observations), 9))
+    run = SimpleNamespace(rng=np.random.default_rng(0), global_step=250, horizon=1000)
+    actions = module.explore(args, agent, np.zeros(10_000), run)
+    assert np.bincount(actions)[[0, 1, 2, 3, 9]] / 10_000 == pytest.approx([0.1375] * 4 + [0.45], abs=0.02)
+
+
+@each(ALL)
+def test_a_seed_fixes_the_weights_and_no_two_seeds_share_an_environment(name):
+    runs, seeds = [], []
+    for seed in (1, 1, 2):
+        Toy.seeds.clear()
+        runs.append(train(name, seed=seed))
+        seeds.append(set(Toy.seeds))
+    assert len(set(runs)) == 3
+    assert same_weights(weights(runs[0]), weights(runs[1]))
+    assert not same_weights(weights(runs[0]), weights(runs[2]))
+    assert seeds[0] == seeds[1]
+    assert len(seeds[0] | seeds[2]) == 10  # four for training and one for evaluation, twice
