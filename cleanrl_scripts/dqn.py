@@ -88,6 +88,7 @@ class Args:
     start_e: Share = 1.0  # epsilon at step 0
     end_e: Share = 0.05  # epsilon after its decay
     exploration_fraction: Amount = 0.5  # the share of --total-timesteps over which epsilon decays
+
     exp_name: str = Path(__file__).stem  # the name under which reports group runs
     tags: tuple[str, ...] = ()  # labels for reports, joined with WANDB_TAGS
     runs_dir: str = "runs"  # where the run's folder goes
@@ -112,7 +113,7 @@ def flatten(space: gym.Space, observation: Any) -> np.ndarray:
 
 
 def make_envs(args: Args) -> VectorEnv:
-    """--num-envs environments with flattened observations."""
+    """--num-envs environments with flattened observations. Each resets within the step that ends its episode."""
 
     def make_flat_env() -> gym.Env:
         env = make_env(args)
@@ -144,7 +145,7 @@ class Batch(NamedTuple):
 
 
 class ReplayBuffer:
-    """A ring of transitions with one column for each environment."""
+    """A ring of transitions with one column for each environment. Checkpoints save its arrays and numbers."""
 
     def __init__(self, args: Args, observation_space: Any, action_space: Any) -> None:
         self.rows, self.added = buffer_rows(args, at_least=1), 0
@@ -188,14 +189,17 @@ def td_target(next_q_values: Tensor, rewards: Tensor, terminated: Tensor, gamma:
 
 
 def td_loss(args: Args, network: nn.Module, target_network: nn.Module, batch: Batch) -> tuple[Tensor, Tensor]:
-    next_q_values = target_network(batch.next_observations)
-    targets = td_target(next_q_values, batch.rewards, batch.terminated, args.gamma)
+    with torch.no_grad():
+        next_q_values = target_network(batch.next_observations)
+        targets = td_target(next_q_values, batch.rewards, batch.terminated, args.gamma)
     q_values = network(batch.observations).gather(1, batch.actions[:, None])[:, 0]
     penalty = F.huber_loss if args.loss == "huber" else F.mse_loss
     return penalty(q_values, targets), q_values.detach().mean()
 
 
 class Agent:
+    """Checkpoints save the modules and optimizers among its attributes; models save `policy`."""
+
     def __init__(self, args: Args, observation_space: Any, action_space: Any) -> None:
         self.args, self.device, self.num_actions = args, choose_device(args), int(action_space.n)
         self.policy = make_network(args, observation_space, action_space).to(self.device)  # the Q-network
@@ -224,7 +228,7 @@ class Agent:
 
 
 def epsilon_at(args: Args, step: int, horizon: int) -> float:
-    """1 until learning starts, then a line from --start-e at step 0 down to --end-e."""
+    """1 until learning starts, then a line from --start-e at step 0 down to --end-e. `horizon` is the first total."""
     if step < args.learning_starts:
         return 1.0
     duration = args.exploration_fraction * horizon
@@ -239,6 +243,7 @@ def explore(args: Args, agent: Agent, observations: np.ndarray, run: "Run") -> n
 
 
 def train(args: Args, envs: VectorEnv, agent: Agent, buffer: ReplayBuffer, run: "Run") -> None:
+    """`run` counts steps, logs and saves checkpoints; after a resume it holds the old counters and generator."""
     observations, _ = envs.reset(seed=run.env_seed)
     while run.continues():
         actions = explore(args, agent, observations, run)
@@ -249,7 +254,8 @@ def train(args: Args, envs: VectorEnv, agent: Agent, buffer: ReplayBuffer, run: 
         buffer.add(Batch(observations, actions, rewards, next_observations, terminated))
         steps = run.advance(rewards, ended, observations, next_observations)
         observations = new_observations
-        # The learner visits every step that the vector step covered, so its schedule ignores --num-envs.
+
+        # `steps` has the number of each transition just made, up to the total, so the schedule ignores --num-envs.
         for step in steps:
             if step > args.learning_starts and step % args.train_frequency == 0:
                 for _ in range(args.gradient_steps):
@@ -286,9 +292,21 @@ LIBRARIES = ("torch", "numpy", "gymnasium")
 PIXEL_ADVICE = "for Atari and other images use dqn_atari.py"
 
 
+class Exit(SystemExit):
+    """This script's own exits, as opposed to an environment that calls sys.exit."""
+
+
+def say(message: object, file: Any = None) -> None:
+    """Print, and carry on if the reader has gone: Ctrl-C ends the `tee` in a pipe first."""
+    try:
+        print(message, file=file, flush=True)
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), (file or sys.stdout).fileno())
+
+
 def fail(message: object, code: int) -> NoReturn:
-    print(f"error: {message}", file=sys.stderr)
-    sys.exit(code)
+    say(f"error: {message}", sys.stderr)
+    raise Exit(code)
 
 
 @contextmanager
@@ -333,26 +351,33 @@ def make_env(args: Args, render: bool = False) -> gym.Env:
         sys.path.append(os.getcwd())
     settings = json.loads(args.env_kwargs)
     maybe_atari = re.search("ALE/|NoFrameskip|-v[45]$", args.env_id) and args.env_id not in gym.registry
-    advice = f"; {PIXEL_ADVICE}" if maybe_atari else ""
-    with explaining(f"cannot make {args.env_id}; check --env-id{' and --capture-video' * render}{advice}"):
+    advice = f"; {PIXEL_ADVICE}" if maybe_atari else " and --capture-video" if render else ""
+    with explaining(f"cannot make {args.env_id}; check --env-id{advice}"):
         env = gym.make(args.env_id, **settings | ({"render_mode": "rgb_array"} if render else {}))
     check_spaces(env.observation_space, env.action_space)
     return env
+
+
+def seed_globals(*keys: int) -> None:
+    """For environments that draw from the global generators instead of their own."""
+    np.random.seed(keys)
+    random.seed(str(keys))
 
 
 def vectorize(args: Args, make_one: Callable[[], gym.Env]) -> VectorEnv:
     """Environments that reset in the step that ends an episode, so that every step is a transition."""
     if not args.async_envs:
         return SyncVectorEnv([make_one] * args.num_envs, autoreset_mode=AutoresetMode.SAME_STEP)
-    parent = os.getpid()
 
-    def make_in_worker() -> gym.Env:
+    def make_in_worker(parent: int, index: int) -> gym.Env:
         if os.getpid() != parent:
             signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the parent, which stops its workers
+            seed_globals(args.seed, 2, index)
         return make_one()
 
+    makers = [partial(make_in_worker, os.getpid(), index) for index in range(args.num_envs)]
     # Workers are spawned because a fork can deadlock once JAX or torch has threads.
-    return AsyncVectorEnv([make_in_worker] * args.num_envs, context="spawn", autoreset_mode=AutoresetMode.SAME_STEP)
+    return AsyncVectorEnv(makers, context="spawn", autoreset_mode=AutoresetMode.SAME_STEP)
 
 
 def close_envs(envs: VectorEnv) -> None:
@@ -437,8 +462,9 @@ def make_buffer(args: Args, envs: VectorEnv) -> tuple[ReplayBuffer, float]:
     """The buffer and its size in GB. Its pages are taken only as it fills, so the size is checked here."""
     memory, size = psutil.virtual_memory().total, math.inf
     with suppress(MemoryError):
-        buffer = ReplayBuffer(args, envs.single_observation_space, envs.single_action_space)
-        size = sum(block.nbytes for block in buffer_blocks(buffer).values())
+        if args.buffer_size < memory:  # beyond that, NumPy cannot even describe the arrays
+            buffer = ReplayBuffer(args, envs.single_observation_space, envs.single_action_space)
+            size = sum(block.nbytes for block in buffer_blocks(buffer).values())
     if size > memory:
         raise ValueError(
             f"the buffer needs more than this machine's {memory / 1e9:.1f} GB of memory; lower --buffer-size"
@@ -521,7 +547,9 @@ def make_eval_env(args: Args) -> gym.Env:
 def open_video(env: gym.Env, path: Path) -> Any:
     """A video writer that holds the environment's current frame."""
     os.environ.setdefault("IMAGEIO_FFMPEG_NO_PREVENT_SIGINT", "1")  # preventing it takes a fork, which JAX forbids
-    with explaining("--capture-video needs `pip install 'imageio[ffmpeg]'` and an environment that renders rgb_array"):
+    with explaining(
+        "--capture-video needs `pip install 'imageio[ffmpeg]'` and rgb_array frames (MuJoCo: set MUJOCO_GL)"
+    ):
         import imageio.v2 as imageio
 
         frame: Any = env.render()
@@ -535,6 +563,8 @@ def open_video(env: gym.Env, path: Path) -> Any:
 
 def evaluate(args: Args, env: gym.Env, policy: Callable, folder: Path, poll: Callable = lambda: None) -> list[float]:
     """Episodes are played one after another, since the first to finish side by side would be the short ones."""
+    seed_globals(args.seed, 1)
+    space: Any = env.observation_space
     returns, seed = [], int(np.random.default_rng([args.seed, 1]).integers(2**30))
     for episode in range(args.eval_episodes):
         observation, _ = env.reset(seed=seed + episode)
@@ -544,14 +574,14 @@ def evaluate(args: Args, env: gym.Env, policy: Callable, folder: Path, poll: Cal
                 poll()
                 observation, reward, terminated, truncated, _ = env.step(policy(observation))
                 total += float(reward)
+                if not math.isfinite(total) or not np.isfinite(gym.spaces.flatten(space, observation)).all():
+                    fail(f"non-finite {'observation' if math.isfinite(total) else 'reward'} in the evaluation", 1)
                 if video is not None:
                     video.append_data(env.render())
                 if terminated or truncated:
                     break
             else:
                 print(f"warning: stopped an evaluation episode after {EVAL_STEP_LIMIT:,} steps", file=sys.stderr)
-        if not math.isfinite(total):
-            fail("non-finite reward in the evaluation", 1)
         returns.append(total)
     return returns
 
@@ -569,8 +599,8 @@ def create_folder(args: Args) -> Path:
 
 
 def start_wandb(args: Args, record: dict[str, Any]) -> Any:
-    if os.environ.pop("WANDB_TAGS", "").strip(", "):  # W&B reads it too, and rejects an empty tag
-        os.environ["WANDB_TAGS"] = ",".join(record["tags"])
+    if tags := [tag for tag in os.environ.pop("WANDB_TAGS", "").split(",") if tag.strip()]:
+        os.environ["WANDB_TAGS"] = ",".join(tags)  # W&B reads it too, and rejects an empty tag
     with explaining("--track needs `pip install wandb`, valid tags, and `wandb login` or WANDB_MODE=offline"):
         import wandb
 
@@ -586,7 +616,8 @@ class Run:
 
     def __init__(self, args: Args, device: str, env: gym.Env, stack: ExitStack) -> None:
         self.args, self.stack, self.header = args, stack, header(args, env)
-        self.global_step = self.visited = self.updates = self.target_updates = self.signal = 0
+        self.global_step = self.updates = self.target_updates = self.signal = 0
+        self.visited = 0  # the last step handed to the learner; global_step can overshoot the total, and this cannot
         self.horizon = args.total_timesteps  # schedules keep this length when a run is extended
         self.runtime_s, self.consistent = 0.0, True
         self.losses: dict[str, Any] = {}
@@ -599,17 +630,21 @@ class Run:
         self.envs = make_envs(args)
         stack.callback(close_envs, self.envs)
         self.buffer, gigabytes = make_buffer(args, self.envs)
-        self.agent = Agent(args, self.envs.single_observation_space, self.envs.single_action_space)
+        with explaining("cannot build the networks"):
+            self.agent = Agent(args, self.envs.single_observation_space, self.envs.single_action_space)
         tags = dict.fromkeys(tag.strip() for tag in (*args.tags, *os.environ.get("WANDB_TAGS", "").split(",")))
         self.record: dict[str, Any] = {"tags": [tag for tag in tags if tag], "wandb_id": os.urandom(8).hex()}
         if args.resume:
             self.reopen(args.resume, env)
         versions = {name: version(name) for name in LIBRARIES}
         self.record |= self.header | {"device": device, "versions": versions, "eval_returns": []}
-        self.wandb = stack.enter_context(start_wandb(args, self.record)) if args.track else None
+        self.wandb: Any = start_wandb(args, self.record) if args.track else None
+        if self.wandb:
+            stack.callback(lambda: self.wandb.finish(int(self.record.get("status") != "finished")))
         for number in (signal.SIGINT, signal.SIGTERM):
             with suppress(ValueError):  # only the main thread may handle signals
-                stack.callback(signal.signal, number, signal.signal(number, self.note_signal))
+                previous = signal.signal(number, self.note_signal)
+                stack.callback(signal.signal, number, previous)
         if not args.resume:
             self.folder = create_folder(args)
             stack.enter_context(FileLock(self.folder / ".lock"))
@@ -617,7 +652,7 @@ class Run:
             self.wandb.name = self.folder.name
         self.logged_step, self.saved_at = self.global_step, time.monotonic()
         self.clock_zero = time.monotonic() - self.runtime_s
-        print(f"device {device}, observations {self.envs.single_observation_space.shape}, buffer {gigabytes:.3g} GB")
+        say(f"device {device}, observations {self.envs.single_observation_space.shape}, buffer {gigabytes:.3g} GB")
 
     def reopen(self, folder: str, env: gym.Env) -> None:
         self.folder = Path(folder)
@@ -630,7 +665,8 @@ class Run:
             self.load_checkpoint()
         elif self.record["status"] == "finished":
             raise ValueError(f"{folder} has finished; only a run with --keep-checkpoint can be extended")
-        if old_args.total_timesteps != self.args.total_timesteps <= self.global_step:
+        total = self.args.total_timesteps
+        if total != old_args.total_timesteps and total <= self.global_step:
             raise ValueError(f"--total-timesteps must be above the {self.global_step} steps that the run has made")
         self.env_seed += self.global_step % 2**29  # new episodes, not the first ones again
 
@@ -661,7 +697,7 @@ class Run:
         self.global_step += len(rewards)
         first, self.visited = self.visited + 1, min(self.global_step, self.args.total_timesteps)
         if self.bar.update(self.visited - self.bar.n) and not sys.stderr.isatty():
-            print(self.bar, flush=True)
+            say(self.bar)
         return range(first, self.visited + 1)
 
     def continues(self) -> bool:
@@ -704,7 +740,7 @@ class Run:
 
     def save_model(self) -> None:
         self.read_losses()
-        self.check_finite("weights from the last loss", *agent_arrays(self.agent).values())
+        self.check_finite("loss or gradient", *agent_arrays(self.agent).values())
         if self.args.save_model:
             metadata = {key: json.dumps(value, default=str) for key, value in self.header.items()}
             with replacing(self.folder / MODEL) as file:
@@ -718,7 +754,7 @@ class Run:
             "rng": self.rng.bit_generator.state,
         }
         arrays: dict[str, Any] = {f"agent/{name}": array for name, array in agent_arrays(self.agent).items()}
-        # A block of zeros is left out: a new buffer has it already.
+        # A block of zeros is left out: a new buffer has it already. As bools, the scan stops at the first set byte.
         arrays |= {name: block for name, block in buffer_blocks(self.buffer).items() if block.view(bool).any()}
         with replacing(self.folder / CHECKPOINT) as file:
             np.savez(file, state=json.dumps(state, default=str).encode(), **arrays)
@@ -770,21 +806,22 @@ class Run:
 
     def execute(self) -> None:
         """Train and evaluate; on a signal or a failure, save what can be saved and record what happened."""
-        status = "failed"
         try:
             self.train_and_evaluate()
-            status = "finished"
-        except (Exception, KeyboardInterrupt):
-            if self.consistent:
-                self.save_checkpoint()
-                command = shlex.join(["python", __file__, "--resume", str(self.folder)])
-                print(f"checkpoint saved at step {self.global_step}; resume with: {command}", file=sys.stderr)
-            if not (self.consistent and self.signal):
+        except BaseException as error:
+            status = "failed"
+            try:
+                if self.consistent and not isinstance(error, Exit):
+                    self.save_checkpoint()
+                    command = shlex.join([sys.executable, __file__, "--resume", str(self.folder)])
+                    say(f"checkpoint saved at step {self.global_step}; resume with: {command}", sys.stderr)
+                    if self.signal:  # also when it reached the workers, and their death came first
+                        status = "interrupted"
+                        raise Exit(128 + self.signal) from None
+                    if isinstance(error, SystemExit):
+                        raise RuntimeError("the environment called sys.exit") from error
                 raise
-            status = "interrupted"  # also when the signal reached the workers, and their death came first
-            sys.exit(128 + self.signal)
-        finally:
-            if status != "finished":
+            finally:
                 self.save_record(status)
 
 
@@ -831,8 +868,7 @@ def main(args: Args, given: Collection[str] = ()) -> Path:
                 if record["status"] == "finished" and args.total_timesteps == stored.total_timesteps:
                     print(f"{args.resume} has finished already; a larger --total-timesteps extends it")
                     return Path(args.resume)
-            random.seed(args.seed)  # for environments that draw from the global generators
-            np.random.seed(args.seed)
+            seed_globals(args.seed)
             device = set_up_framework(args)
             if args.cuda and device == "cpu" and shutil.which("nvidia-smi"):
                 print(
@@ -844,19 +880,21 @@ def main(args: Args, given: Collection[str] = ()) -> Path:
                 with TemporaryDirectory() as scratch:
                     open_video(env, Path(scratch, "trial.mp4")).close()
             if args.eval:
+                folder = Path(args.eval) if Path(args.eval).is_dir() else Path(args.eval).parent
                 policy = make_policy(args, read_model(args.eval, env)[1], *spaces_of(env))
+                if args.capture_video:
+                    (folder / "videos").mkdir(exist_ok=True)
             else:
-                stack.close()  # the run needs only this environment's spaces
+                stack.close()  # closes `env`, of which the run needs only the spaces
                 run = Run(args, device, env, stack)
         except (ValueError, OSError) as error:
             fail(error, 2)
-        if not args.eval:
-            run.execute()
-            return run.folder
-        folder = Path(args.eval) if Path(args.eval).is_dir() else Path(args.eval).parent
-        returns = evaluate(args, env, policy, folder)
-        print(json.dumps({"mean_return": float(np.mean(returns)), "returns": returns}))
-        return folder
+        if args.eval:
+            returns = evaluate(args, env, policy, folder)
+            print(json.dumps({"mean_return": float(np.mean(returns)), "returns": returns}))
+            return folder
+        run.execute()
+        return run.folder
 
 
 if __name__ == "__main__":

@@ -62,6 +62,7 @@ Whole = Annotated[int, "from 0 to 2**32 - 1", lambda value: 0 <= value < 2**32]
 Amount = Annotated[float, "finite and 0 or more", lambda value: 0 <= value < math.inf]
 Share = Annotated[float, "from 0 to 1", lambda value: 0 <= value <= 1]
 Sizes = Annotated[tuple[int, ...], "1 or more each", lambda sizes: all(size >= 1 for size in sizes)]
+Positive = Annotated[float, "finite and above 0", lambda value: 0 < value < math.inf]
 Limit = Annotated[float | None, "above 0, or None", lambda value: value is None or value > 0]
 
 
@@ -100,7 +101,8 @@ class Args:
     v_max: float = 10.0  # the highest
     prioritized_replay_alpha: Share = 0.5  # the exponent on priorities; 0 samples uniformly
     prioritized_replay_beta: Share = 0.4  # the importance-sampling exponent at step 0; it rises to 1
-    prioritized_replay_eps: Annotated[float, "above 0", lambda value: 0 < value < math.inf] = 1e-6  # the least priority
+    prioritized_replay_eps: Positive = 1e-6  # added to every priority, so that none is 0
+
     exp_name: str = Path(__file__).stem  # the name under which reports group runs
     tags: tuple[str, ...] = ()  # labels for reports, joined with WANDB_TAGS
     runs_dir: str = "runs"  # where the run's folder goes
@@ -157,7 +159,10 @@ def make_pixel_env(args: Args, render: bool = False) -> gym.Env:
 
 
 def make_envs(args: Args) -> VectorEnv:
-    """--num-envs environments that show (stack, height, width) frames, or (stack, height, width, 3) in colour."""
+    """--num-envs environments that show (stack, height, width) frames, or (stack, height, width, 3) in colour.
+
+    Each resets within the step that ends its episode.
+    """
     game = atari_game(args.env_id)
     if game is None:
         return vectorize(args, partial(make_pixel_env, args))
@@ -245,7 +250,8 @@ def set_priorities(tree: np.ndarray, slots: np.ndarray, priorities: np.ndarray) 
     children = tree.reshape(-1, 2)
     for _ in range(len(children).bit_length() - 1):
         nodes //= 2
-        tree[nodes] = children.take(nodes, 0) @ (1.0, 1.0)  # summed afresh, so that rounding errors never build up
+        left, right = children.take(nodes, 0).T
+        tree[nodes] = left + right  # summed afresh, so that rounding errors never build up
 
 
 def find_slots(tree: np.ndarray, masses: np.ndarray) -> np.ndarray:
@@ -264,7 +270,8 @@ def n_step_return(
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Discounted sums, bootstrap discounts and lengths of (batch, n) windows, each cut where its episode stops."""
     stops = terminated | ended
-    inside = stops.cumsum(1) - stops == 0
+    earlier_stops = stops.cumsum(1) - stops
+    inside = earlier_stops == 0
     lengths = inside.sum(1)
     returns = (inside * rewards) @ gamma ** np.arange(rewards.shape[1])
     discounts = gamma**lengths * ~(inside & terminated).any(1)
@@ -323,7 +330,8 @@ class ReplayBuffer:
         self.complete_windows(np.ones(self.args.num_envs, bool))
 
     def complete_windows(self, ended: np.ndarray) -> None:
-        n_step, newest = self.args.n_step, (self.written - 2) % self.rows
+        """Give the top priority to each waiting transition that now has its n steps or its episode's end."""
+        n_step, newest = self.args.n_step, (self.written - 2) % self.rows  # the last slot holds its next frame
         self.ended[newest, np.arange(len(ended))] = ended
         envs, steps_back = (np.arange(n_step) < self.waiting[:, None]).nonzero()
         complete = ended[envs] | (steps_back == n_step - 1)
@@ -348,7 +356,7 @@ class ReplayBuffer:
         """One slot from each of `batch_size` equal parts of the total priority, and the windows that start there."""
         slots = find_slots(self.tree, (np.arange(batch_size) + rng.random(batch_size)) / batch_size * self.tree[1])
         priorities = self.tree[slots + len(self.tree) // 2]
-        weights = ((priorities / priorities.min()) ** -beta).astype(np.float32)
+        weights = ((priorities / priorities.min()) ** -beta).astype(np.float32)  # the batch's largest is 1
         rows, envs = np.divmod(slots, self.args.num_envs)
         window = ((rows[:, None] + np.arange(self.args.n_step)) % self.rows, envs[:, None])
         returns, discounts, lengths = n_step_return(
@@ -453,6 +461,8 @@ def categorical_loss(network: RainbowNetwork, target_network: RainbowNetwork, ba
 
 
 class Agent:
+    """Checkpoints save the modules and optimizers among its attributes; models save `policy`."""
+
     def __init__(self, args: Args, observation_space: Any, action_space: Any) -> None:
         self.args, self.device, self.num_actions = args, choose_device(args), int(action_space.n)
         self.policy = make_network(args, observation_space, action_space).to(self.device)
@@ -486,7 +496,7 @@ class Agent:
 
 
 def epsilon_at(args: Args, step: int, horizon: int) -> float:
-    """1 until learning starts, then a line from --start-e at step 0 down to --end-e."""
+    """1 until learning starts, then a line from --start-e at step 0 down to --end-e. `horizon` is the first total."""
     if step < args.learning_starts:
         return 1.0
     duration = args.exploration_fraction * horizon
@@ -523,6 +533,7 @@ class SupportWatch:
 
 
 def train(args: Args, envs: VectorEnv, agent: Agent, buffer: ReplayBuffer, run: "Run") -> None:
+    """`run` counts steps, logs and saves checkpoints; after a resume it holds the old counters and generator."""
     observations, _ = envs.reset(seed=run.env_seed)
     buffer.truncate_episodes()
     buffer.begin_episodes(np.arange(args.num_envs), observations)
@@ -536,7 +547,8 @@ def train(args: Args, envs: VectorEnv, agent: Agent, buffer: ReplayBuffer, run: 
         watch.observe(outcome.rewards, outcome.terminated | outcome.ended)
         actions = explore(args, agent, outcome.observations, run)
         stepper.send(actions)  # the emulator plays these while the learner works
-        # The learner visits every step that the vector step covered, so its schedule ignores --num-envs.
+
+        # `steps` has the number of each transition just made, up to the total, so the schedule ignores --num-envs.
         for step in steps:
             if step > args.learning_starts and step % args.train_frequency == 0:
                 for _ in range(args.gradient_steps):
@@ -575,9 +587,21 @@ LOG_PERIOD, EVAL_STEP_LIMIT = 1_000, 27_000
 LIBRARIES = ("torch", "numpy", "gymnasium", "ale-py")
 
 
+class Exit(SystemExit):
+    """This script's own exits, as opposed to an environment that calls sys.exit."""
+
+
+def say(message: object, file: Any = None) -> None:
+    """Print, and carry on if the reader has gone: Ctrl-C ends the `tee` in a pipe first."""
+    try:
+        print(message, file=file, flush=True)
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), (file or sys.stdout).fileno())
+
+
 def fail(message: object, code: int) -> NoReturn:
-    print(f"error: {message}", file=sys.stderr)
-    sys.exit(code)
+    say(f"error: {message}", sys.stderr)
+    raise Exit(code)
 
 
 @contextmanager
@@ -635,19 +659,26 @@ def make_env(args: Args, render: bool = False) -> gym.Env:
     return env
 
 
+def seed_globals(*keys: int) -> None:
+    """For environments that draw from the global generators instead of their own."""
+    np.random.seed(keys)
+    random.seed(str(keys))
+
+
 def vectorize(args: Args, make_one: Callable[[], gym.Env]) -> VectorEnv:
     """Environments that reset in the step that ends an episode, so that every step is a transition."""
     if not args.async_envs:
         return SyncVectorEnv([make_one] * args.num_envs, autoreset_mode=AutoresetMode.SAME_STEP)
-    parent = os.getpid()
 
-    def make_in_worker() -> gym.Env:
+    def make_in_worker(parent: int, index: int) -> gym.Env:
         if os.getpid() != parent:
             signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the parent, which stops its workers
+            seed_globals(args.seed, 2, index)
         return make_one()
 
+    makers = [partial(make_in_worker, os.getpid(), index) for index in range(args.num_envs)]
     # Workers are spawned because a fork can deadlock once JAX or torch has threads.
-    return AsyncVectorEnv([make_in_worker] * args.num_envs, context="spawn", autoreset_mode=AutoresetMode.SAME_STEP)
+    return AsyncVectorEnv(makers, context="spawn", autoreset_mode=AutoresetMode.SAME_STEP)
 
 
 def close_envs(envs: VectorEnv) -> None:
@@ -732,8 +763,9 @@ def make_buffer(args: Args, envs: VectorEnv) -> tuple[ReplayBuffer, float]:
     """The buffer and its size in GB. Its pages are taken only as it fills, so the size is checked here."""
     memory, size = psutil.virtual_memory().total, math.inf
     with suppress(MemoryError):
-        buffer = ReplayBuffer(args, envs.single_observation_space, envs.single_action_space)
-        size = sum(block.nbytes for block in buffer_blocks(buffer).values())
+        if args.buffer_size < memory:  # beyond that, NumPy cannot even describe the arrays
+            buffer = ReplayBuffer(args, envs.single_observation_space, envs.single_action_space)
+            size = sum(block.nbytes for block in buffer_blocks(buffer).values())
     if size > memory:
         raise ValueError(
             f"the buffer needs more than this machine's {memory / 1e9:.1f} GB of memory; lower --buffer-size"
@@ -852,7 +884,9 @@ def make_eval_env(args: Args) -> gym.Env:
 def open_video(env: gym.Env, path: Path) -> Any:
     """A video writer that holds the environment's current frame."""
     os.environ.setdefault("IMAGEIO_FFMPEG_NO_PREVENT_SIGINT", "1")  # preventing it takes a fork, which JAX forbids
-    with explaining("--capture-video needs `pip install 'imageio[ffmpeg]'` and an environment that renders rgb_array"):
+    with explaining(
+        "--capture-video needs `pip install 'imageio[ffmpeg]'` and rgb_array frames (MuJoCo: set MUJOCO_GL)"
+    ):
         import imageio.v2 as imageio
 
         frame: Any = env.render()
@@ -866,6 +900,8 @@ def open_video(env: gym.Env, path: Path) -> Any:
 
 def evaluate(args: Args, env: gym.Env, policy: Callable, folder: Path, poll: Callable = lambda: None) -> list[float]:
     """Episodes are played one after another, since the first to finish side by side would be the short ones."""
+    seed_globals(args.seed, 1)
+    space: Any = env.observation_space
     returns, seed = [], int(np.random.default_rng([args.seed, 1]).integers(2**30))
     for episode in range(args.eval_episodes):
         observation, _ = env.reset(seed=seed + episode)
@@ -875,14 +911,14 @@ def evaluate(args: Args, env: gym.Env, policy: Callable, folder: Path, poll: Cal
                 poll()
                 observation, reward, terminated, truncated, _ = env.step(policy(observation))
                 total += float(reward)
+                if not math.isfinite(total) or not np.isfinite(gym.spaces.flatten(space, observation)).all():
+                    fail(f"non-finite {'observation' if math.isfinite(total) else 'reward'} in the evaluation", 1)
                 if video is not None:
                     video.append_data(env.render())
                 if terminated or truncated:
                     break
             else:
                 print(f"warning: stopped an evaluation episode after {EVAL_STEP_LIMIT:,} steps", file=sys.stderr)
-        if not math.isfinite(total):
-            fail("non-finite reward in the evaluation", 1)
         returns.append(total)
     return returns
 
@@ -900,8 +936,8 @@ def create_folder(args: Args) -> Path:
 
 
 def start_wandb(args: Args, record: dict[str, Any]) -> Any:
-    if os.environ.pop("WANDB_TAGS", "").strip(", "):  # W&B reads it too, and rejects an empty tag
-        os.environ["WANDB_TAGS"] = ",".join(record["tags"])
+    if tags := [tag for tag in os.environ.pop("WANDB_TAGS", "").split(",") if tag.strip()]:
+        os.environ["WANDB_TAGS"] = ",".join(tags)  # W&B reads it too, and rejects an empty tag
     with explaining("--track needs `pip install wandb`, valid tags, and `wandb login` or WANDB_MODE=offline"):
         import wandb
 
@@ -917,7 +953,8 @@ class Run:
 
     def __init__(self, args: Args, device: str, env: gym.Env, stack: ExitStack) -> None:
         self.args, self.stack, self.header = args, stack, header(args, env)
-        self.global_step = self.visited = self.updates = self.target_updates = self.signal = 0
+        self.global_step = self.updates = self.target_updates = self.signal = 0
+        self.visited = 0  # the last step handed to the learner; global_step can overshoot the total, and this cannot
         self.horizon = args.total_timesteps  # schedules keep this length when a run is extended
         self.runtime_s, self.consistent = 0.0, True
         self.losses: dict[str, Any] = {}
@@ -930,17 +967,21 @@ class Run:
         self.envs = make_envs(args)
         stack.callback(close_envs, self.envs)
         self.buffer, gigabytes = make_buffer(args, self.envs)
-        self.agent = Agent(args, self.envs.single_observation_space, self.envs.single_action_space)
+        with explaining("cannot build the networks"):
+            self.agent = Agent(args, self.envs.single_observation_space, self.envs.single_action_space)
         tags = dict.fromkeys(tag.strip() for tag in (*args.tags, *os.environ.get("WANDB_TAGS", "").split(",")))
         self.record: dict[str, Any] = {"tags": [tag for tag in tags if tag], "wandb_id": os.urandom(8).hex()}
         if args.resume:
             self.reopen(args.resume, env)
         versions = {name: version(name) for name in LIBRARIES}
         self.record |= self.header | {"device": device, "versions": versions, "eval_returns": []}
-        self.wandb = stack.enter_context(start_wandb(args, self.record)) if args.track else None
+        self.wandb: Any = start_wandb(args, self.record) if args.track else None
+        if self.wandb:
+            stack.callback(lambda: self.wandb.finish(int(self.record.get("status") != "finished")))
         for number in (signal.SIGINT, signal.SIGTERM):
             with suppress(ValueError):  # only the main thread may handle signals
-                stack.callback(signal.signal, number, signal.signal(number, self.note_signal))
+                previous = signal.signal(number, self.note_signal)
+                stack.callback(signal.signal, number, previous)
         if not args.resume:
             self.folder = create_folder(args)
             stack.enter_context(FileLock(self.folder / ".lock"))
@@ -948,7 +989,7 @@ class Run:
             self.wandb.name = self.folder.name
         self.logged_step, self.saved_at = self.global_step, time.monotonic()
         self.clock_zero = time.monotonic() - self.runtime_s
-        print(f"device {device}, observations {self.envs.single_observation_space.shape}, buffer {gigabytes:.3g} GB")
+        say(f"device {device}, observations {self.envs.single_observation_space.shape}, buffer {gigabytes:.3g} GB")
 
     def reopen(self, folder: str, env: gym.Env) -> None:
         self.folder = Path(folder)
@@ -961,7 +1002,8 @@ class Run:
             self.load_checkpoint()
         elif self.record["status"] == "finished":
             raise ValueError(f"{folder} has finished; only a run with --keep-checkpoint can be extended")
-        if old_args.total_timesteps != self.args.total_timesteps <= self.global_step:
+        total = self.args.total_timesteps
+        if total != old_args.total_timesteps and total <= self.global_step:
             raise ValueError(f"--total-timesteps must be above the {self.global_step} steps that the run has made")
         self.env_seed += self.global_step % 2**29  # new episodes, not the first ones again
 
@@ -992,7 +1034,7 @@ class Run:
         self.global_step += len(rewards)
         first, self.visited = self.visited + 1, min(self.global_step, self.args.total_timesteps)
         if self.bar.update(self.visited - self.bar.n) and not sys.stderr.isatty():
-            print(self.bar, flush=True)
+            say(self.bar)
         return range(first, self.visited + 1)
 
     def continues(self) -> bool:
@@ -1035,7 +1077,7 @@ class Run:
 
     def save_model(self) -> None:
         self.read_losses()
-        self.check_finite("weights from the last loss", *agent_arrays(self.agent).values())
+        self.check_finite("loss or gradient", *agent_arrays(self.agent).values())
         if self.args.save_model:
             metadata = {key: json.dumps(value, default=str) for key, value in self.header.items()}
             with replacing(self.folder / MODEL) as file:
@@ -1049,7 +1091,7 @@ class Run:
             "rng": self.rng.bit_generator.state,
         }
         arrays: dict[str, Any] = {f"agent/{name}": array for name, array in agent_arrays(self.agent).items()}
-        # A block of zeros is left out: a new buffer has it already.
+        # A block of zeros is left out: a new buffer has it already. As bools, the scan stops at the first set byte.
         arrays |= {name: block for name, block in buffer_blocks(self.buffer).items() if block.view(bool).any()}
         with replacing(self.folder / CHECKPOINT) as file:
             np.savez(file, state=json.dumps(state, default=str).encode(), **arrays)
@@ -1101,21 +1143,22 @@ class Run:
 
     def execute(self) -> None:
         """Train and evaluate; on a signal or a failure, save what can be saved and record what happened."""
-        status = "failed"
         try:
             self.train_and_evaluate()
-            status = "finished"
-        except (Exception, KeyboardInterrupt):
-            if self.consistent:
-                self.save_checkpoint()
-                command = shlex.join(["python", __file__, "--resume", str(self.folder)])
-                print(f"checkpoint saved at step {self.global_step}; resume with: {command}", file=sys.stderr)
-            if not (self.consistent and self.signal):
+        except BaseException as error:
+            status = "failed"
+            try:
+                if self.consistent and not isinstance(error, Exit):
+                    self.save_checkpoint()
+                    command = shlex.join([sys.executable, __file__, "--resume", str(self.folder)])
+                    say(f"checkpoint saved at step {self.global_step}; resume with: {command}", sys.stderr)
+                    if self.signal:  # also when it reached the workers, and their death came first
+                        status = "interrupted"
+                        raise Exit(128 + self.signal) from None
+                    if isinstance(error, SystemExit):
+                        raise RuntimeError("the environment called sys.exit") from error
                 raise
-            status = "interrupted"  # also when the signal reached the workers, and their death came first
-            sys.exit(128 + self.signal)
-        finally:
-            if status != "finished":
+            finally:
                 self.save_record(status)
 
 
@@ -1162,8 +1205,7 @@ def main(args: Args, given: Collection[str] = ()) -> Path:
                 if record["status"] == "finished" and args.total_timesteps == stored.total_timesteps:
                     print(f"{args.resume} has finished already; a larger --total-timesteps extends it")
                     return Path(args.resume)
-            random.seed(args.seed)  # for environments that draw from the global generators
-            np.random.seed(args.seed)
+            seed_globals(args.seed)
             device = set_up_framework(args)
             if args.cuda and device == "cpu" and shutil.which("nvidia-smi"):
                 print(
@@ -1175,19 +1217,21 @@ def main(args: Args, given: Collection[str] = ()) -> Path:
                 with TemporaryDirectory() as scratch:
                     open_video(env, Path(scratch, "trial.mp4")).close()
             if args.eval:
+                folder = Path(args.eval) if Path(args.eval).is_dir() else Path(args.eval).parent
                 policy = make_policy(args, read_model(args.eval, env)[1], *spaces_of(env))
+                if args.capture_video:
+                    (folder / "videos").mkdir(exist_ok=True)
             else:
-                stack.close()  # the run needs only this environment's spaces
+                stack.close()  # closes `env`, of which the run needs only the spaces
                 run = Run(args, device, env, stack)
         except (ValueError, OSError) as error:
             fail(error, 2)
-        if not args.eval:
-            run.execute()
-            return run.folder
-        folder = Path(args.eval) if Path(args.eval).is_dir() else Path(args.eval).parent
-        returns = evaluate(args, env, policy, folder)
-        print(json.dumps({"mean_return": float(np.mean(returns)), "returns": returns}))
-        return folder
+        if args.eval:
+            returns = evaluate(args, env, policy, folder)
+            print(json.dumps({"mean_return": float(np.mean(returns)), "returns": returns}))
+            return folder
+        run.execute()
+        return run.folder
 
 
 if __name__ == "__main__":

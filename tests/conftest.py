@@ -20,13 +20,12 @@ def cwd(tmp_path, monkeypatch):
 
 @pytest.fixture(scope="session", autouse=True)
 def jax_cache(tmp_path_factory):
-    """Most tests compile the same few tiny JAX functions, so compile quickly and share the results."""
+    """Most tests compile the same few tiny JAX functions, so they share the results."""
     import jax
 
     for name, value in [
         ("jax_compilation_cache_dir", str(tmp_path_factory.mktemp("jax_cache"))),
         ("jax_persistent_cache_min_compile_time_secs", 0),
-        ("jax_disable_most_optimizations", True),
     ]:
         jax.config.update(name, value)
         os.environ[name.upper()] = str(value)  # for scripts that run in another process

@@ -24,6 +24,16 @@ ALL = DQN + RAINBOW + SAC
 PIXEL = [name for name in ALL if "atari" in name]
 FLAT = [name for name in ALL if name not in PIXEL]
 TORCH = [name for name in ALL if "jax" not in name]
+HIDER = """
+import sys
+
+class Hider:
+    def find_spec(name, *_):
+        if name in {}:
+            raise ModuleNotFoundError(name)
+
+sys.meta_path.insert(0, Hider)
+"""
 
 
 def each(names):
@@ -94,7 +104,7 @@ def launch(name, *words, hide=(), **options):
     for source in (ROOT / "cleanrl_scripts" / f"{name}.py", ROOT / "tests" / "toy_envs.py"):
         shutil.copy(source, ".")
     Path("hidden").mkdir(exist_ok=True)
-    Path("hidden/sitecustomize.py").write_text(f"import sys; sys.modules.update(dict.fromkeys({list(hide)}))")
+    Path("hidden/sitecustomize.py").write_text(HIDER.format(list(hide)))
     return subprocess.Popen(
         [sys.executable, f"{name}.py", *map(str, words)],
         env=os.environ | {"PYTHONPATH": "hidden"},

@@ -28,6 +28,7 @@ CASES = [
     (ALL, {"eval": "nowhere"}, "cannot use nowhere as a model"),
     (ALL, {"eval": "a", "resume": "b"}, "exclude each other"),
     (["dqn"], {"track": True, "tags": ("x" * 65,)}, "--track needs"),
+    (["dqn"], {"hidden_sizes": (10**6, 10**7)}, "cannot build the networks"),
     (FLAT, {"hidden_sizes": (8, 0)}, "--hidden-sizes"),
     (FLAT, {"toy": {"observation": "sequence"}}, "cannot flatten the observations, Sequence"),
     (FLAT, {"toy": {"observation": [32, 32, 3]}}, "_atari"),

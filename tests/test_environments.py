@@ -150,14 +150,14 @@ def test_only_the_ale_spelling_has_sticky_actions(name):
 
 @each(ALL)
 def test_truncation_bootstraps_and_termination_does_not(name):
-    flags = {"gamma": 0.9, "total_timesteps": 600, "train_frequency": 1, "target_network_frequency": 5, "tau": 1.0}
+    flags = {"gamma": 0.9, "total_timesteps": 600, "train_frequency": 1, "target_network_frequency": 10, "tau": 1.0}
     if name in SAC:
         flags |= {"q_lr": 1e-2, "autotune": False, "alpha": 0.0, "policy_lr": 0.0}
     else:
-        flags |= {"learning_rate": 1e-2 if name in FLAT else 1e-3}
+        flags |= {"learning_rate": 1e-2 if name in FLAT else 1e-3 if name in RAINBOW else 2e-4}
     flags |= {"v_min": 0.0, "v_max": 20.0, "n_atoms": 21} if name in RAINBOW else {}
     tag = "losses/qf1_values" if name in SAC else "losses/q_values"
-    for truncate, steps, expected in [(True, 600, 10), (False, 250, 1)]:
+    for truncate, steps, expected in [(True, 600, 10), (False, 300, 1)]:
         toy = {"truncate": truncate, "blind": True, "lengths": [1]}
         folder = train(name, toy, **flags | {"total_timesteps": steps})
         assert scalars(folder)[tag][-1][1] == pytest.approx(expected, rel=0.1)

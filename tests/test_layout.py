@@ -8,6 +8,7 @@ import subprocess
 import sys
 import tomllib
 import zipfile
+from dataclasses import fields
 
 import pytest
 import tyro
@@ -63,6 +64,17 @@ def test_a_script_declares_all_that_it_imports(name):
     )
     assert sorted(script(name).__all__) == ["Args", "load_policy", "main", "make_envs"]
     assert source.count("The algorithm ends here") == 1
+
+
+@each(ALL)
+def test_every_flag_has_help(name, capsys):
+    source = (ROOT / "cleanrl_scripts" / f"{name}.py").read_text()
+    with pytest.raises(SystemExit):
+        tyro.cli(script(name).Args, args=["--help"])
+    shown = "".join(re.findall(r"\w", capsys.readouterr().out))
+    for field in fields(script(name).Args):
+        comment = re.search(rf"(?m)^    {field.name}: .*  # (.*)$", source)[1]
+        assert "".join(re.findall(r"\w", comment)) in shown
 
 
 def test_shared_definitions_have_not_drifted():

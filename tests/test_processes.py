@@ -22,6 +22,7 @@ from harness import (
     record,
     resume,
     scalars,
+    script,
     tiny_flags,
     train,
     wait_until,
@@ -78,6 +79,23 @@ def test_a_signal_to_the_process_group(name, number, flags):
     assert step == record(folder)["global_step"]
     _, alive = psutil.wait_procs(children, timeout=5)
     assert all(child.status() == psutil.STATUS_ZOMBIE for child in alive)
+
+
+def test_ctrl_c_when_the_reader_of_the_output_has_gone():
+    process = start("dqn", total_timesteps=10**6, checkpoint_seconds=0.2)
+    wait_until(checkpoint_exists, process)
+    process.stdout.close(), process.stderr.close()
+    process.send_signal(signal.SIGINT)
+    assert (process.wait(100), record(only_run())["status"]) == (130, "interrupted")
+
+
+def test_envs_that_use_the_global_generators_repeat_in_workers_and_in_evaluation(capsys):
+    first, second = (train("dqn_jax", {"reward": "random"}, num_envs=2, async_envs=True) for _ in range(2))
+    returns = scalars(first)["charts/episodic_return"]
+    assert returns == scalars(second)["charts/episodic_return"]
+    assert returns[0][1] != returns[1][1]
+    script("dqn_jax").main(script("dqn_jax").Args(eval=str(first)))
+    assert json.loads(capsys.readouterr().out.splitlines()[-1])["returns"] == record(first)["eval_returns"]
 
 
 @pytest.mark.parametrize(("name", "fault"), [("dqn", "die"), ("dqn_atari", "raise")])

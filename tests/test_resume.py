@@ -100,10 +100,11 @@ def test_a_larger_total_extends_a_run_without_rewinding_its_schedules(name, caps
 
 
 @each(ALL)
-def test_an_env_that_raises_leaves_a_checkpoint(name):
+@pytest.mark.parametrize(("fault", "message"), [("raise", "the simulator broke"), ("exit", "called sys.exit")])
+def test_an_env_that_raises_leaves_a_checkpoint(name, fault, message):
     handler = signal.getsignal(signal.SIGINT)
-    with pytest.raises(RuntimeError, match="the simulator broke"):
-        train(name, {"fault": "raise", "fault_at": 33})
+    with pytest.raises(RuntimeError, match=message):
+        train(name, {"fault": fault, "fault_at": 33})
     assert signal.getsignal(signal.SIGINT) is handler
     folder = only_run()
     assert (record(folder)["status"], checkpoint_state(folder)["counters"]["global_step"]) == ("failed", 128)
@@ -147,6 +148,13 @@ def test_without_a_checkpoint_a_resume_starts_over(capsys):
     folder = resume("dqn", only_run())
     assert len(scalars(folder)["charts/episodic_return"]) == 40
     assert same_weights(weights(folder), weights(train("dqn")))
+
+
+@pytest.mark.parametrize("what", ["observation", "reward"])
+def test_a_non_finite_value_in_the_evaluation_fails(what, capsys):
+    err = exits(1, capsys, train, "dqn", {"fault": what, "fault_at": 60}, eval_episodes=20)
+    assert f"non-finite {what} in the evaluation" in err
+    assert (record(only_run())["status"], (only_run() / "model.safetensors").exists()) == ("failed", True)
 
 
 def test_a_signal_during_the_evaluation_loses_no_training(capsys):

@@ -81,6 +81,12 @@ def test_a_resumed_run_carries_on_as_the_same_wandb_run():
     assert wandb_rows()[0]["global_step"] == 217
 
 
+def test_tags_do_not_leak_into_the_next_run(monkeypatch):
+    monkeypatch.setenv("WANDB_TAGS", "ci")
+    train("dqn", track=True, tags=("a",))
+    assert record(train("dqn", tags=("b",)))["tags"] == ["b", "ci"]
+
+
 def test_the_model_and_the_evaluation_can_be_switched_off():
     folder = train("dqn", save_model=False)
     assert record(folder)["eval_returns"] == [5]

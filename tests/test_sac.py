@@ -145,6 +145,8 @@ def test_a_reloaded_policy_stays_in_bounds_on_huge_observations(name, monkeypatc
             mean = agent.policy(torch.tensor(observation[None]))[0][0].detach().numpy()
         assert env.action_space.contains(policy(observation))
         assert policy(observation) == pytest.approx(0.2 + 0.5 * np.tanh(mean), abs=1e-6)
+    for observation in np.float32([[3e38, -3e38], [np.inf, np.inf]]):
+        assert env.action_space.contains(policy(observation))
 
 
 def pendulum64():

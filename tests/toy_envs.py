@@ -1,6 +1,7 @@
 """A configurable environment for tests. Scripts reach it as `toy_envs:Toy-v0`, and set it up through --env-kwargs."""
 
 import os
+import random
 import signal
 import time
 
@@ -71,6 +72,8 @@ class Toy(gym.Env):
         time.sleep(self.delay) if self.delay else None
         self.age, self.steps = self.age + 1, self.steps + 1
         observation, reward = self.observe(), self.reward
+        if reward == "random":
+            reward = np.random.random() + random.random()
         if self.bandit and isinstance(space, spaces.Discrete):
             reward = float(action == space.start + space.n - 1)
         elif self.bandit:
@@ -79,6 +82,8 @@ class Toy(gym.Env):
             match self.fault:
                 case "raise":
                     raise RuntimeError("the simulator broke")
+                case "exit":
+                    raise SystemExit
                 case "die":
                     os._exit(1)
                 case "SIGINT" | "SIGTERM":
