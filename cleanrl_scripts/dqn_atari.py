@@ -610,9 +610,7 @@ def make_buffer(args: Args, envs: VectorEnv) -> tuple[ReplayBuffer, float]:
             buffer = ReplayBuffer(args, envs.single_observation_space, envs.single_action_space)
             size = sum(block.nbytes for block in buffer_blocks(buffer).values())
     if size > memory:
-        raise ValueError(
-            f"the buffer needs more than this machine's {memory / 1e9:.1f} GB of memory; lower --buffer-size"
-        )
+        raise ValueError(f"the buffer exceeds this machine's {memory / 1e9:.1f} GB of memory; lower --buffer-size")
     return buffer, size / 1e9
 
 
@@ -727,9 +725,7 @@ def make_eval_env(args: Args) -> gym.Env:
 def open_video(env: gym.Env, path: Path) -> Any:
     """A video writer that holds the environment's current frame."""
     os.environ.setdefault("IMAGEIO_FFMPEG_NO_PREVENT_SIGINT", "1")  # preventing it takes a fork, which JAX forbids
-    with explaining(
-        "--capture-video needs `pip install 'imageio[ffmpeg]'` and rgb_array frames (MuJoCo: set MUJOCO_GL)"
-    ):
+    with explaining("--capture-video needs `pip install imageio[ffmpeg]` and rgb_array frames (MuJoCo: MUJOCO_GL)"):
         import imageio.v2 as imageio
 
         frame: Any = env.render()
@@ -1051,9 +1047,7 @@ def main(args: Args, given: Collection[str] = ()) -> Path:
             seed_globals(args.seed)
             device = set_up_framework(args)
             if args.cuda and device == "cpu" and shutil.which("nvidia-smi"):
-                print(
-                    f"warning: not using the GPU; install {LIBRARIES[0]} for CUDA, or pass --no-cuda", file=sys.stderr
-                )
+                say(f"warning: not using the GPU; install {LIBRARIES[0]} for CUDA, or pass --no-cuda", sys.stderr)
             env = stack.enter_context(closing(make_eval_env(args)))
             if args.capture_video:  # find out now, not after hours of training
                 env.reset(seed=0)

@@ -82,6 +82,14 @@ def test_a_model_that_cannot_be_used_is_refused(name, capsys, cwd):
         assert messages.get(path, f"cannot use {path} as a model") in err
 
 
+@pytest.mark.parametrize("cuda", [True, False])
+def test_a_gpu_that_goes_unused_is_pointed_out(cuda, capsys, cwd, monkeypatch):
+    (cwd / "nvidia-smi").touch(mode=0o755)
+    monkeypatch.setenv("PATH", str(cwd), prepend=":")
+    train("dqn", cuda=cuda)
+    assert ("warning: not using the GPU" in capsys.readouterr().err) == cuda
+
+
 def test_a_run_that_cannot_learn_says_so(capsys, cwd):
     train("dqn", learning_starts=200)
     assert "warning: nothing will be learned" in capsys.readouterr().err

@@ -156,6 +156,7 @@ def test_truncation_bootstraps_and_termination_does_not(name):
     else:
         flags |= {"learning_rate": 1e-2 if name in FLAT else 1e-3 if name in RAINBOW else 2e-4}
     flags |= {"v_min": 0.0, "v_max": 20.0, "n_atoms": 21} if name in RAINBOW else {}
+    flags |= {"frame_stack": 1} if name in PIXEL else {}  # so that the final observation is one that is acted on
     tag = "losses/qf1_values" if name in SAC else "losses/q_values"
     for truncate, steps, expected in [(True, 600, 10), (False, 300, 1)]:
         toy = {"truncate": truncate, "blind": True, "lengths": [1]}
