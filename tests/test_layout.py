@@ -57,6 +57,9 @@ def test_a_script_declares_all_that_it_imports(name):
         {"PIL": "pillow", "ale_py": "ale-py"}.get(module, module) for module in imported - sys.stdlib_module_names
     }
     assert packages - {"wandb"} == declared
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    installed = project["dependencies"] + project["optional-dependencies"]["jax" if "jax" in name else "torch"]
+    assert declared - {"imageio"} <= {Requirement(text).name for text in installed}
     assert ("torch" in packages, "jax" in packages, "ale-py" in packages) == (
         "jax" not in name,
         "jax" in name,

@@ -1,6 +1,7 @@
 """`make demo`: solve CartPole and film it, run the Atari job for a short while, and write a report."""
 
 import json
+import os
 import shlex
 import subprocess
 import sys
@@ -36,6 +37,7 @@ def solve_cartpole() -> Path:
 
 
 def main() -> None:
+    os.environ.setdefault("SDL_VIDEODRIVER", "dummy")  # the video needs no window
     folder = solve_cartpole()
     python(f"cleanrl_scripts/dqn_jax.py --eval {folder.as_posix()} --eval-episodes 1 --capture-video")
     python(
@@ -43,7 +45,7 @@ def main() -> None:
         f" --learning-starts 10000 --buffer-size 20000 --eval-episodes 1 --runs-dir {RUNS.as_posix()}"
     )
     python(
-        f"-m benchmark.rlops --runs-dir {RUNS.as_posix()} --filters '?metric=charts/episodic_return' dqn_jax"
+        f"-m benchmark.rlops --runs-dir {RUNS.as_posix()} --filters dqn_jax"
         f" --env-ids CartPole-v1 --output-filename {RUNS.as_posix()}/report --report"
     )
     print(f"\nvideo:  {next((ROOT / folder / 'videos').iterdir()).relative_to(ROOT)}\nreport: {RUNS / 'report.html'}")
