@@ -18,50 +18,52 @@ from .machine import processor
 from .memory import SCRIPTS
 
 
-def bare_rate(script: Any, args: Any) -> float:
-    envs = script.make_envs(args)
-    envs.reset(seed=args.seed)
-    shape = (args.total_timesteps // args.num_envs, args.num_envs)
-    actions = np.random.default_rng(args.seed).integers(envs.single_action_space.n, size=shape)
-    start = time.perf_counter()
-    for row in actions:
-        envs.step(row)
-    return actions.size / (time.perf_counter() - start)
+def time_blocks(script: Any, args: Any, block: int) -> list[tuple[float, float]]:
+    """Steps a second of the loop and of a second, bare emulator, for each `block` of vector steps.
 
-
-def loop_rate(script: Any, args: Any) -> float:
-    """With logging on, from the first step to the last. Loading the ROM counts on neither side."""
-    times, continues = [], script.Run.continues
+    The two take turns inside one run, so that a drift in the machine's speed favours neither.
+    """
+    bare, rng = script.make_envs(args), np.random.default_rng(args.seed)
+    bare.reset(seed=args.seed)
+    rates, stamps, continues = [], [], script.Run.continues
 
     def timed(run: Any) -> bool:
-        times.append(time.perf_counter())
+        stamps.append(time.perf_counter())
+        if len(stamps) == block + 2:  # The first step is not counted: the emulator made it during the pause.
+            time.sleep(0.05)  # for the step that the loop has just sent
+            actions = rng.integers(bare.single_action_space.n, size=(block, args.num_envs))
+            start = time.perf_counter()
+            for row in actions:
+                bare.step(row)
+            rates.append((actions.size / (stamps[-1] - stamps[1]), actions.size / (time.perf_counter() - start)))
+            stamps[:] = [time.perf_counter()]
         return continues(run)
 
     with patch.object(script.Run, "continues", timed), redirect_stdout(StringIO()):
         script.main(args)
-    return (len(times) - 1) * args.num_envs / (times[-1] - times[0])
+    return rates
 
 
 def emulator(options: argparse.Namespace) -> int:
+    steps = options.blocks * (options.block_size + 1) * options.num_envs
     for name in SCRIPTS:
         script = importlib.import_module(f"cleanrl_scripts.{name}")
         with tempfile.TemporaryDirectory() as runs_dir:
-            steps = {"total_timesteps": options.steps, "learning_starts": options.steps - 1}
-            args = script.Args(num_envs=options.num_envs, runs_dir=runs_dir, eval_episodes=0, **steps)
-            args.train_frequency = args.target_network_frequency = options.steps + 1  # no update, not even at the end
-            pairs = [(loop_rate(script, args), bare_rate(script, args)) for _ in range(options.repeats)]
-        loop, bare = map(statistics.median, zip(*pairs, strict=True))
-        shares = sorted(ours / theirs for ours, theirs in pairs)
-        spread = f"{statistics.median(shares):.0%} ({shares[0]:.0%} to {shares[-1]:.0%})"
-        print(f"{name}: {loop:,.0f} steps/s against {bare:,.0f} bare: {spread} on {processor()}", flush=True)
+            flags = {"total_timesteps": steps, "learning_starts": steps - 1, "train_frequency": steps + 1}
+            args = script.Args(num_envs=options.num_envs, runs_dir=runs_dir, eval_episodes=0, **flags)
+            rates = time_blocks(script, args, options.block_size)
+        loop, bare = map(statistics.harmonic_mean, zip(*rates, strict=True))
+        low, _, high = statistics.quantiles(ours / theirs for ours, theirs in rates)
+        share = f"{loop / bare:.0%} (quartiles {low:.0%} to {high:.0%})"
+        print(f"{name}: {loop:,.0f} steps/s against {bare:,.0f} bare: {share} on {processor()}", flush=True)
     return 0
 
 
 def main(argv: Sequence[str] | None = None) -> None:
     parser = Parser(__doc__)
     parser.add_argument("--num-envs", type=at_least(1), default=8, help="environments (8)")
-    parser.add_argument("--steps", type=at_least(1000), default=6000, help="steps in a timing (6,000)")
-    parser.add_argument("--repeats", type=at_least(1), default=5, help="timings of each side (5)")
+    parser.add_argument("--block-size", type=at_least(2), default=100, help="vector steps in a turn (100)")
+    parser.add_argument("--blocks", type=at_least(2), default=25, help="turns of each side (25)")
     exit_with(emulator, parser.parse(argv))
 
 

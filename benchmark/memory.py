@@ -39,7 +39,7 @@ def memory(options: argparse.Namespace) -> int:
         for moment in ("full", "wrapped"):
             for _ in range(buffer.rows):
                 ended = run.rng.random(args.num_envs) < 0.005
-                buffer.add(zeros, script.Step(frames, frames, zeros, zeros, ended, ended))
+                buffer.add(script.Step(zeros, frames, frames, zeros, zeros, ended, ended))
             sizes[moment] = resident()
 
     with tempfile.TemporaryDirectory() as runs_dir:

@@ -130,7 +130,7 @@ def to_env_actions(actions: np.ndarray, space: Any) -> np.ndarray:
 
 def true_next_observations(observations: np.ndarray, ended: np.ndarray, info: dict[str, Any]) -> np.ndarray:
     """Where an episode ended, `observations` already shows the next one, and the final observation is in `info`."""
-    next_observations = observations.copy()
+    next_observations = observations.copy() if ended.any() else observations
     for index in ended.nonzero()[0]:
         next_observations[index] = info["final_obs"][index]
     return next_observations

@@ -193,13 +193,14 @@ def to_env_actions(actions: np.ndarray, space: Any) -> np.ndarray:
 
 def true_next_observations(observations: np.ndarray, ended: np.ndarray, info: dict[str, Any]) -> np.ndarray:
     """Where an episode ended, `observations` already shows the next one, and the final observation is in `info`."""
-    next_observations = observations.copy()
+    next_observations = observations.copy() if ended.any() else observations
     for index in ended.nonzero()[0]:
         next_observations[index] = info["final_obs"][index]
     return next_observations
 
 
 class Step(NamedTuple):
+    actions: np.ndarray
     observations: np.ndarray  # what to act on next
     next_observations: np.ndarray  # what the actions led to
     scores: np.ndarray  # the environment's own rewards, for the logs
@@ -216,9 +217,9 @@ class Stepper:
         self.lives = np.zeros(envs.num_envs)
 
     def send(self, actions: np.ndarray) -> None:
-        self.actions = to_env_actions(actions, self.envs.single_action_space)
+        self.actions, self.env_actions = actions, to_env_actions(actions, self.envs.single_action_space)
         if isinstance(self.envs, AtariVectorEnv):
-            self.envs.send(self.actions)
+            self.envs.send(self.env_actions)
 
     def receive(self) -> Step:
         if isinstance(self.envs, AtariVectorEnv):
@@ -226,11 +227,11 @@ class Stepper:
             life_lost = (info["lives"] < self.lives) & ~truncated  # after a truncation, these are a new game's lives
             self.lives, rewards = info["lives"], np.sign(scores)
         else:
-            observations, scores, terminated, truncated, info = self.envs.step(self.actions)
+            observations, scores, terminated, truncated, info = self.envs.step(self.env_actions)
             life_lost, rewards = False, scores
         ended = terminated | truncated
         next_observations = true_next_observations(observations, ended, info)
-        return Step(observations, next_observations, scores, rewards, terminated | life_lost, ended)
+        return Step(self.actions, observations, next_observations, scores, rewards, terminated | life_lost, ended)
 
 
 def to_images(observations: Tensor) -> Tensor:
@@ -314,11 +315,11 @@ class ReplayBuffer:
     def begin_episodes(self, envs: np.ndarray, observations: np.ndarray) -> None:
         self.append_frames(envs, observations[envs, -1], 0)
 
-    def add(self, actions: np.ndarray, step: Step) -> None:
+    def add(self, step: Step) -> None:
         """Store one transition of each environment."""
-        envs = np.arange(len(actions))
+        envs = np.arange(len(step.actions))
         slots = ((self.written - 1) % self.rows, envs)
-        self.actions[slots], self.rewards[slots], self.terminated[slots] = actions, step.rewards, step.terminated
+        self.actions[slots], self.rewards[slots], self.terminated[slots] = step.actions, step.rewards, step.terminated
         self.append_frames(envs, step.next_observations[:, -1], self.ages[slots] + 1)
         self.waiting += 1
         self.complete_windows(step.ended)
@@ -538,15 +539,13 @@ def train(args: Args, envs: VectorEnv, agent: Agent, buffer: ReplayBuffer, run: 
     buffer.truncate_episodes()
     buffer.begin_episodes(np.arange(args.num_envs), observations)
     stepper, watch = Stepper(envs), SupportWatch(args)
-    actions = explore(args, agent, observations, run)
-    stepper.send(actions)
+    stepper.send(explore(args, agent, observations, run))
     while run.continues():
         outcome = stepper.receive()
-        buffer.add(actions, outcome)
         steps = run.advance(outcome.scores, outcome.ended)
         watch.observe(outcome.rewards, outcome.terminated | outcome.ended)
-        actions = explore(args, agent, outcome.observations, run)
-        stepper.send(actions)  # the emulator plays these while the learner works
+        stepper.send(explore(args, agent, outcome.observations, run))  # played while we store and learn
+        buffer.add(outcome)
 
         # `steps` has the number of each transition just made, up to the total, so the schedule ignores --num-envs.
         for step in steps:

@@ -52,7 +52,7 @@ class World:
             slot = self.slots_used[env] - self.pixel
             transitions.append(values | {"terminated": terminated[env], "ended": ended[env], "slot": slot})
         if self.pixel:
-            self.buffer.add(actions, self.module.Step(shown, following, None, rewards, terminated, ended))
+            self.buffer.add(self.module.Step(actions, shown, following, None, rewards, terminated, ended))
         elif self.name in RAINBOW:
             self.buffer.add(self.observations, actions, rewards, following, terminated, ended)
         else:

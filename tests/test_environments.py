@@ -104,7 +104,7 @@ def test_atari_logs_whole_unclipped_games_and_learns_from_clipped_lives(name, en
     logs = scalars(train(name, env_id=env_id, num_envs=1, **flags))
 
     length = int(logs["charts/episodic_length"][0][1])
-    game, stored = seen[:length], [call[2] for call in added[:length]]
+    game, stored = seen[:length], [call[1] for call in added[:length]]
     assert [bool(terminated[0]) for _, _, terminated, _, _ in game] == [False] * (length - 1) + [True]
     assert set(np.diff([info["episode_frame_number"][0] for *_, info in game[:-1]])) == {4}
     scores = [int(rewards[0]) for _, rewards, *_ in game]
@@ -129,7 +129,7 @@ def test_rebuilt_stacks_equal_what_the_environments_showed(name, flags):
         rows, actions = buffer.written - 1, rng.integers(2, size=2)
         stepper.send(actions)
         step = stepper.receive()
-        buffer.add(actions, step)
+        buffer.add(step)
         assert np.array_equal(buffer.stack_frames(rows, columns), observations)
         assert np.array_equal(buffer.stack_frames(rows + 1, columns), step.next_observations)
         assert not (flags and (step.terminated & step.ended).any())  # the frame limit truncates
