@@ -558,7 +558,6 @@ def open_video(env: gym.Env, path: Path) -> Any:
 def evaluate(args: Args, env: gym.Env, policy: Callable, folder: Path, poll: Callable = lambda: None) -> list[float]:
     """Episodes are played one after another, since the first to finish side by side would be the short ones."""
     seed_globals(args.seed, 1)
-    space: Any = env.observation_space
     returns, seed = [], int(np.random.default_rng([args.seed, 1]).integers(2**30))
     for episode in range(args.eval_episodes):
         observation, _ = env.reset(seed=seed + episode)
@@ -568,7 +567,8 @@ def evaluate(args: Args, env: gym.Env, policy: Callable, folder: Path, poll: Cal
                 poll()
                 observation, reward, terminated, truncated, _ = env.step(policy(observation))
                 total += float(reward)
-                if not math.isfinite(total) or not np.isfinite(gym.spaces.flatten(space, observation)).all():
+                features: Any = gym.spaces.flatten(env.observation_space, observation)
+                if not math.isfinite(total) or not np.isfinite(features).all():
                     fail(f"non-finite {'observation' if math.isfinite(total) else 'reward'} in the evaluation", 1)
                 if video is not None:
                     video.append_data(env.render())
