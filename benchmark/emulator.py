@@ -1,7 +1,11 @@
-"""Times each pixel script's loop before learning starts, by turns with the bare Atari emulator."""
+"""Times everything but the networks in each pixel script, by turns with the bare Atari emulator.
+
+This is the most that a fast GPU could give. Run nothing else meanwhile.
+"""
 
 import argparse
 import importlib
+import itertools
 import statistics
 import tempfile
 import time
@@ -14,8 +18,35 @@ from unittest.mock import patch
 import numpy as np
 
 from .cli import Parser, at_least, exit_with
-from .machine import processor
+from .machine import cores, processor
 from .memory import SCRIPTS
+from .tables import Table
+
+
+def free_learner(script: Any) -> type:
+    """An agent that moves its inputs to the device, and computes nothing."""
+    rng = np.random.default_rng(0)
+
+    class Agent(script.Agent):
+        def transfer(self, *arrays: np.ndarray) -> None:
+            if hasattr(script, "jax"):
+                script.jax.block_until_ready(script.jax.device_put(arrays, may_alias=False))
+            else:
+                for array in arrays:
+                    script.to_device(array, self.device).clone()  # on a CPU, the copy stands in for the transfer
+
+        def act(self, observations: np.ndarray) -> np.ndarray:
+            self.transfer(observations)
+            return rng.integers(self.num_actions, size=len(observations))
+
+        def update(self, batch: Any) -> Any:
+            self.transfer(*batch)
+            return (rng.random(len(batch.weights)), {}) if "rainbow" in script.SCRIPT else {}
+
+        def sync_target(self) -> None:
+            pass
+
+    return Agent
 
 
 def time_blocks(script: Any, args: Any, block: int) -> list[tuple[float, float]]:
@@ -39,30 +70,36 @@ def time_blocks(script: Any, args: Any, block: int) -> list[tuple[float, float]]
             stamps[:] = [time.perf_counter()]
         return continues(run)
 
-    with patch.object(script.Run, "continues", timed), redirect_stdout(StringIO()):
+    with (
+        patch.object(script.Run, "continues", timed),
+        patch.object(script, "Agent", free_learner(script)),
+        redirect_stdout(StringIO()),
+    ):
         script.main(args)
     return rates
 
 
 def emulator(options: argparse.Namespace) -> int:
-    steps = options.blocks * (options.block_size + 1) * options.num_envs
-    for name in SCRIPTS:
+    steps, rows = options.blocks * (options.block_size + 1) * options.num_envs, []
+    phases = {"before learning": steps - 1, "sampling and transferring": 3 * options.num_envs}
+    for name, (phase, learning_starts) in itertools.product(SCRIPTS, phases.items()):
         script = importlib.import_module(f"cleanrl_scripts.{name}")
         with tempfile.TemporaryDirectory() as runs_dir:
-            flags = {"total_timesteps": steps, "learning_starts": steps - 1, "train_frequency": steps + 1}
+            flags = {"total_timesteps": steps, "learning_starts": learning_starts, "exploration_fraction": 0.0}
             args = script.Args(num_envs=options.num_envs, runs_dir=runs_dir, eval_episodes=0, **flags)
             rates = time_blocks(script, args, options.block_size)
         loop, bare = map(statistics.harmonic_mean, zip(*rates, strict=True))
         low, _, high = statistics.quantiles(ours / theirs for ours, theirs in rates)
-        share = f"{loop / bare:.0%} (quartiles {low:.0%} to {high:.0%})"
-        print(f"{name}: {loop:,.0f} steps/s against {bare:,.0f} bare: {share} on {processor()}", flush=True)
+        rows.append([name, phase, f"{loop:,.0f}", f"{bare:,.0f}", f"{loop / bare:.0%}", f"{low:.0%} to {high:.0%}"])
+    print(Table("", ["Script", "Phase", "Steps a second", "Bare", "Ratio", "Quartiles"], rows).markdown())
+    print(f"On {len(cores())} cores of {processor()}.")
     return 0
 
 
 def main(argv: Sequence[str] | None = None) -> None:
     parser = Parser(__doc__)
     parser.add_argument("--num-envs", type=at_least(1), default=8, help="environments (8)")
-    parser.add_argument("--block-size", type=at_least(2), default=100, help="vector steps in a turn (100)")
+    parser.add_argument("--block-size", type=at_least(2), default=50, help="vector steps in a turn (50)")
     parser.add_argument("--blocks", type=at_least(2), default=25, help="turns of each side (25)")
     exit_with(emulator, parser.parse(argv))
 

@@ -11,6 +11,7 @@ import shlex
 import sys
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from . import git, slurm
 from .cli import Parser, UsageError, at_least, exit_with
@@ -85,7 +86,12 @@ def sweep(args: argparse.Namespace) -> int:
     jobs = make_jobs(
         args, command, args.tags + inherited, [revision[-64:]] if args.auto_tag and revision else [], commit
     )
-    if args.workers == 0:
+    return launch(jobs, args.workers, cluster)
+
+
+def launch(jobs: list[Job], workers: int | None, cluster: dict[str, Any] | None) -> int:
+    """Runs the jobs that have not finished, and returns the exit code."""
+    if workers == 0:
         print(*(shlex.join(job.argv()) for job in jobs if not job.finished), sep="\n")
         return 0
     if cluster:
@@ -96,7 +102,7 @@ def sweep(args: argparse.Namespace) -> int:
     if remaining and cluster:
         slurm.run_on_slurm(remaining, cluster)
     elif remaining:
-        signal_number = run_here(remaining, args.workers or 1)
+        signal_number = run_here(remaining, workers or 1)
     failed = name_failures(jobs)
     return 128 + signal_number if signal_number else int(failed)
 

@@ -297,21 +297,30 @@ def count_features(encoder: nn.Module, images: Tensor) -> int:
         return encoder(images).shape[1]
 
 
+class WideLinear(nn.Linear):
+    """nn.Linear for thousands of inputs and a small batch, which a CPU multiplies faster with the weights first."""
+
+    def forward(self, features: Tensor) -> Tensor:
+        if features.is_cuda:
+            return super().forward(features)
+        return torch.addmm(self.bias[:, None], self.weight, features.T).T
+
+
 class QNetwork(nn.Module):
     def __init__(self, observation_shape: tuple[int, ...], num_actions: int) -> None:
         super().__init__()
         images = to_images(torch.zeros(1, *observation_shape))
         self.encoder = nn.Sequential(
             nn.Conv2d(images.shape[1], 32, 8, stride=4),
-            nn.ReLU(),
+            nn.ReLU(inplace=True),
             nn.Conv2d(32, 64, 4, stride=2),
-            nn.ReLU(),
+            nn.ReLU(inplace=True),
             nn.Conv2d(64, 64, 3, stride=1),
-            nn.ReLU(),
+            nn.ReLU(inplace=True),
             nn.Flatten(),
         )
         features = count_features(self.encoder, images)
-        self.head = nn.Sequential(nn.Linear(features, 512), nn.ReLU(), nn.Linear(512, num_actions))
+        self.head = nn.Sequential(WideLinear(features, 512), nn.ReLU(inplace=True), nn.Linear(512, num_actions))
 
     def forward(self, observations: Tensor) -> Tensor:
         return self.head(self.encoder(to_images(observations)))
@@ -335,7 +344,7 @@ def td_loss(args: Args, network: nn.Module, target_network: nn.Module, batch: Ba
     with torch.no_grad():
         next_q_values = target_network(batch.next_observations)
         targets = td_target(next_q_values, batch.rewards, batch.terminated, args.gamma)
-    q_values = network(batch.observations).gather(1, batch.actions[:, None])[:, 0]
+    q_values = network(batch.observations).gather(1, batch.actions[:, None]).squeeze(1)
     penalty = F.huber_loss if args.loss == "huber" else F.mse_loss
     return penalty(q_values, targets), q_values.detach().mean()
 
@@ -539,11 +548,29 @@ def choose_device(args: Args) -> torch.device:
     return torch.device("cuda" if args.cuda and torch.cuda.is_available() else "cpu")
 
 
-def set_up_framework(args: Args) -> str:
+def is_small(args: Args) -> bool:
+    """Whether an update is so little work that handing parts of it to other threads costs more than it saves."""
+    return args.batch_size * max(getattr(args, "hidden_sizes", ()), default=math.inf) ** 2 < 4e6
+
+
+def tune_for_cpu(args: Args, stack: ExitStack) -> None:
+    """Settings that make learning faster on a CPU, until `stack` closes."""
+    torch.set_flush_denormal(True)  # Adam's moments for idle units decay below 1e-38, where CPUs are very slow
+    stack.callback(torch.set_flush_denormal, False)
+    np.empty(30_000_000, np.uint8)  # once glibc has freed a large block, it keeps smaller ones for reuse
+    if is_small(args) and "OMP_NUM_THREADS" not in os.environ:
+        stack.callback(torch.set_num_threads, torch.get_num_threads())
+        torch.set_num_threads(1)
+
+
+def set_up_framework(args: Args, stack: ExitStack) -> str:
     """Seed and configure torch, and name the device."""
     torch.manual_seed(args.seed)
     torch.backends.cudnn.deterministic = args.torch_deterministic
-    return torch.cuda.get_device_name() if choose_device(args).type == "cuda" else "cpu"
+    if choose_device(args).type == "cuda":
+        return torch.cuda.get_device_name()
+    tune_for_cpu(args, stack)
+    return "cpu"
 
 
 def to_device(array: np.ndarray, device: torch.device) -> Tensor:
@@ -1035,7 +1062,7 @@ def main(args: Args, given: Collection[str] = ()) -> Path:
 
     With `resume` or `eval`, a field left at its default takes the stored run's value, unless `given` names it.
     """
-    with ExitStack() as stack:
+    with ExitStack() as stack, ExitStack() as env_stack:
         try:
             args = with_stored_flags(args, given)
             check_flags(args)
@@ -1045,10 +1072,10 @@ def main(args: Args, given: Collection[str] = ()) -> Path:
                     print(f"{args.resume} has finished already; a larger --total-timesteps extends it")
                     return Path(args.resume)
             seed_globals(args.seed)
-            device = set_up_framework(args)
+            device = set_up_framework(args, stack)
             if args.cuda and device == "cpu" and shutil.which("nvidia-smi"):
                 say(f"warning: not using the GPU; install {LIBRARIES[0]} for CUDA, or pass --no-cuda", sys.stderr)
-            env = stack.enter_context(closing(make_eval_env(args)))
+            env = env_stack.enter_context(closing(make_eval_env(args)))
             if args.capture_video:  # find out now, not after hours of training
                 env.reset(seed=0)
                 with TemporaryDirectory() as scratch:
@@ -1059,7 +1086,7 @@ def main(args: Args, given: Collection[str] = ()) -> Path:
                 if args.capture_video:
                     (folder / "videos").mkdir(exist_ok=True)
             else:
-                stack.close()  # closes `env`, of which the run needs only the spaces
+                env_stack.close()  # the run needs only the spaces of `env`
                 run = Run(args, device, env, stack)
         except (ValueError, OSError) as error:
             fail(error, 2)

@@ -530,10 +530,24 @@ def close_envs(envs: VectorEnv) -> None:
     envs.closed = True
 
 
-def set_up_framework(args: Args) -> str:
+def is_small(args: Args) -> bool:
+    """Whether an update is so little work that handing parts of it to other threads costs more than it saves."""
+    return args.batch_size * max(getattr(args, "hidden_sizes", ()), default=math.inf) ** 2 < 4e6
+
+
+def tune_for_cpu(args: Args, stack: ExitStack) -> None:
+    """Keep a small network on the calling thread. JAX reads these settings once, when it starts."""
+    if is_small(args) and "PJRT_NPROC" not in os.environ:
+        jax.config.update("jax_cpu_enable_async_dispatch", False)
+        os.environ["PJRT_NPROC"] = "1"
+        stack.callback(os.environ.pop, "PJRT_NPROC")
+
+
+def set_up_framework(args: Args, stack: ExitStack) -> str:
     """Configure JAX, and name the device."""
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # so that several runs can share a GPU
-    jax.config.update("jax_cpu_enable_async_dispatch", False)  # on a CPU, the hand-over costs more than it hides
+    if not (args.cuda and shutil.which("nvidia-smi")):
+        tune_for_cpu(args, stack)
     if not args.cuda:
         jax.config.update("jax_platforms", "cpu")
     device = jax.devices(None if args.cuda else "cpu")[0]
@@ -1013,7 +1027,7 @@ def main(args: Args, given: Collection[str] = ()) -> Path:
 
     With `resume` or `eval`, a field left at its default takes the stored run's value, unless `given` names it.
     """
-    with ExitStack() as stack:
+    with ExitStack() as stack, ExitStack() as env_stack:
         try:
             args = with_stored_flags(args, given)
             check_flags(args)
@@ -1023,10 +1037,10 @@ def main(args: Args, given: Collection[str] = ()) -> Path:
                     print(f"{args.resume} has finished already; a larger --total-timesteps extends it")
                     return Path(args.resume)
             seed_globals(args.seed)
-            device = set_up_framework(args)
+            device = set_up_framework(args, stack)
             if args.cuda and device == "cpu" and shutil.which("nvidia-smi"):
                 say(f"warning: not using the GPU; install {LIBRARIES[0]} for CUDA, or pass --no-cuda", sys.stderr)
-            env = stack.enter_context(closing(make_eval_env(args)))
+            env = env_stack.enter_context(closing(make_eval_env(args)))
             if args.capture_video:  # find out now, not after hours of training
                 env.reset(seed=0)
                 with TemporaryDirectory() as scratch:
@@ -1037,7 +1051,7 @@ def main(args: Args, given: Collection[str] = ()) -> Path:
                 if args.capture_video:
                     (folder / "videos").mkdir(exist_ok=True)
             else:
-                stack.close()  # closes `env`, of which the run needs only the spaces
+                env_stack.close()  # the run needs only the spaces of `env`
                 run = Run(args, device, env, stack)
         except (ValueError, OSError) as error:
             fail(error, 2)

@@ -201,6 +201,16 @@ def td_loss(args: Args, network: Any, params: Any, target_params: Any, batch: Ba
     return penalty(q_values, targets).mean(), q_values.mean()
 
 
+def pack(batch: Batch) -> np.ndarray:
+    """One float32 array, since a small update spends much of its time taking in its arguments one by one."""
+    return np.concatenate([array.reshape(len(array), -1) for array in batch], 1, dtype=np.float32)
+
+
+def unpack(packed: jax.Array, features: int) -> Batch:
+    actions, rewards, terminated = packed[:, features], packed[:, features + 1], packed[:, -1]
+    return Batch(packed[:, :features], actions.astype(int), rewards, packed[:, features + 2 : -1], terminated > 0)
+
+
 class State(NamedTuple):
     policy: Any  # the Q-network's parameters
     target: Any
@@ -215,10 +225,11 @@ class Agent:
         network = make_network(args, action_space)
         params = init_params(network, jax.random.key(args.seed), observation_space)
         clip = optax.clip_by_global_norm(args.max_grad_norm) if args.max_grad_norm else optax.identity()
-        optimizer = optax.chain(clip, optax.adam(args.learning_rate))
+        optimizer = optax.chain(clip, optax.flatten(optax.adam(args.learning_rate)))  # flat: fewer arguments
         self.state = State(params, jax.tree.map(jnp.copy, params), optimizer.init(params))
 
-        def update(state: State, batch: Batch) -> tuple[State, dict[str, jax.Array]]:
+        def update(state: State, packed: jax.Array) -> tuple[State, dict[str, jax.Array]]:
+            batch = unpack(packed, observation_space.shape[0])
             loss_and_gradients = jax.value_and_grad(partial(td_loss, args, network), has_aux=True)
             (loss, q_values), gradients = loss_and_gradients(state.policy, state.target, batch)
             changes, optimizer_state = optimizer.update(gradients, state.optimizer)
@@ -236,7 +247,7 @@ class Agent:
         return np.asarray(self._act(self.state.policy, observations))
 
     def update(self, batch: Batch) -> dict[str, jax.Array]:
-        self.state, losses = self._update(self.state, batch)
+        self.state, losses = self._update(self.state, pack(batch))
         return losses  # left on the device: reading them would make the host wait
 
     def sync_target(self) -> None:
@@ -406,10 +417,24 @@ def close_envs(envs: VectorEnv) -> None:
     envs.closed = True
 
 
-def set_up_framework(args: Args) -> str:
+def is_small(args: Args) -> bool:
+    """Whether an update is so little work that handing parts of it to other threads costs more than it saves."""
+    return args.batch_size * max(getattr(args, "hidden_sizes", ()), default=math.inf) ** 2 < 4e6
+
+
+def tune_for_cpu(args: Args, stack: ExitStack) -> None:
+    """Keep a small network on the calling thread. JAX reads these settings once, when it starts."""
+    if is_small(args) and "PJRT_NPROC" not in os.environ:
+        jax.config.update("jax_cpu_enable_async_dispatch", False)
+        os.environ["PJRT_NPROC"] = "1"
+        stack.callback(os.environ.pop, "PJRT_NPROC")
+
+
+def set_up_framework(args: Args, stack: ExitStack) -> str:
     """Configure JAX, and name the device."""
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # so that several runs can share a GPU
-    jax.config.update("jax_cpu_enable_async_dispatch", False)  # on a CPU, the hand-over costs more than it hides
+    if not (args.cuda and shutil.which("nvidia-smi")):
+        tune_for_cpu(args, stack)
     if not args.cuda:
         jax.config.update("jax_platforms", "cpu")
     device = jax.devices(None if args.cuda else "cpu")[0]
@@ -853,7 +878,7 @@ def main(args: Args, given: Collection[str] = ()) -> Path:
 
     With `resume` or `eval`, a field left at its default takes the stored run's value, unless `given` names it.
     """
-    with ExitStack() as stack:
+    with ExitStack() as stack, ExitStack() as env_stack:
         try:
             args = with_stored_flags(args, given)
             check_flags(args)
@@ -863,10 +888,10 @@ def main(args: Args, given: Collection[str] = ()) -> Path:
                     print(f"{args.resume} has finished already; a larger --total-timesteps extends it")
                     return Path(args.resume)
             seed_globals(args.seed)
-            device = set_up_framework(args)
+            device = set_up_framework(args, stack)
             if args.cuda and device == "cpu" and shutil.which("nvidia-smi"):
                 say(f"warning: not using the GPU; install {LIBRARIES[0]} for CUDA, or pass --no-cuda", sys.stderr)
-            env = stack.enter_context(closing(make_eval_env(args)))
+            env = env_stack.enter_context(closing(make_eval_env(args)))
             if args.capture_video:  # find out now, not after hours of training
                 env.reset(seed=0)
                 with TemporaryDirectory() as scratch:
@@ -877,7 +902,7 @@ def main(args: Args, given: Collection[str] = ()) -> Path:
                 if args.capture_video:
                     (folder / "videos").mkdir(exist_ok=True)
             else:
-                stack.close()  # closes `env`, of which the run needs only the spaces
+                env_stack.close()  # the run needs only the spaces of `env`
                 run = Run(args, device, env, stack)
         except (ValueError, OSError) as error:
             fail(error, 2)

@@ -291,7 +291,7 @@ class RainbowNetwork(nn.Module):
         *sizes, hidden = gym.spaces.flatdim(observation_space), *args.hidden_sizes
         self.encoder, features = nn.Sequential(), sizes[-1]
         for inputs, outputs in itertools.pairwise(sizes):
-            self.encoder.extend([nn.Linear(inputs, outputs), nn.ReLU()])
+            self.encoder.extend([nn.Linear(inputs, outputs), nn.ReLU(inplace=True)])
         self.value = NoisyStream(features, hidden, args.n_atoms, args.noisy_std)
         self.advantage = NoisyStream(features, hidden, num_actions * args.n_atoms, args.noisy_std)
         self.register_buffer("support", torch.linspace(args.v_min, args.v_max, args.n_atoms))
@@ -569,11 +569,29 @@ def choose_device(args: Args) -> torch.device:
     return torch.device("cuda" if args.cuda and torch.cuda.is_available() else "cpu")
 
 
-def set_up_framework(args: Args) -> str:
+def is_small(args: Args) -> bool:
+    """Whether an update is so little work that handing parts of it to other threads costs more than it saves."""
+    return args.batch_size * max(getattr(args, "hidden_sizes", ()), default=math.inf) ** 2 < 4e6
+
+
+def tune_for_cpu(args: Args, stack: ExitStack) -> None:
+    """Settings that make learning faster on a CPU, until `stack` closes."""
+    torch.set_flush_denormal(True)  # Adam's moments for idle units decay below 1e-38, where CPUs are very slow
+    stack.callback(torch.set_flush_denormal, False)
+    np.empty(30_000_000, np.uint8)  # once glibc has freed a large block, it keeps smaller ones for reuse
+    if is_small(args) and "OMP_NUM_THREADS" not in os.environ:
+        stack.callback(torch.set_num_threads, torch.get_num_threads())
+        torch.set_num_threads(1)
+
+
+def set_up_framework(args: Args, stack: ExitStack) -> str:
     """Seed and configure torch, and name the device."""
     torch.manual_seed(args.seed)
     torch.backends.cudnn.deterministic = args.torch_deterministic
-    return torch.cuda.get_device_name() if choose_device(args).type == "cuda" else "cpu"
+    if choose_device(args).type == "cuda":
+        return torch.cuda.get_device_name()
+    tune_for_cpu(args, stack)
+    return "cpu"
 
 
 def to_device(array: np.ndarray, device: torch.device) -> Tensor:
@@ -1029,7 +1047,7 @@ def main(args: Args, given: Collection[str] = ()) -> Path:
 
     With `resume` or `eval`, a field left at its default takes the stored run's value, unless `given` names it.
     """
-    with ExitStack() as stack:
+    with ExitStack() as stack, ExitStack() as env_stack:
         try:
             args = with_stored_flags(args, given)
             check_flags(args)
@@ -1039,10 +1057,10 @@ def main(args: Args, given: Collection[str] = ()) -> Path:
                     print(f"{args.resume} has finished already; a larger --total-timesteps extends it")
                     return Path(args.resume)
             seed_globals(args.seed)
-            device = set_up_framework(args)
+            device = set_up_framework(args, stack)
             if args.cuda and device == "cpu" and shutil.which("nvidia-smi"):
                 say(f"warning: not using the GPU; install {LIBRARIES[0]} for CUDA, or pass --no-cuda", sys.stderr)
-            env = stack.enter_context(closing(make_eval_env(args)))
+            env = env_stack.enter_context(closing(make_eval_env(args)))
             if args.capture_video:  # find out now, not after hours of training
                 env.reset(seed=0)
                 with TemporaryDirectory() as scratch:
@@ -1053,7 +1071,7 @@ def main(args: Args, given: Collection[str] = ()) -> Path:
                 if args.capture_video:
                     (folder / "videos").mkdir(exist_ok=True)
             else:
-                stack.close()  # closes `env`, of which the run needs only the spaces
+                env_stack.close()  # the run needs only the spaces of `env`
                 run = Run(args, device, env, stack)
         except (ValueError, OSError) as error:
             fail(error, 2)

@@ -169,10 +169,23 @@ class ReplayBuffer:
         return Batch(*(getattr(self, name)[rows, envs] for name in Batch._fields))
 
 
-def mlp(*sizes: int) -> nn.Sequential:
+class TwinLinear(nn.Module):
+    """Two independent linear layers in one batched product, from (2, batch, inputs) to (2, batch, outputs)."""
+
+    def __init__(self, inputs: int, outputs: int) -> None:
+        super().__init__()
+        bound = 1 / math.sqrt(inputs)  # as in nn.Linear
+        self.weight = nn.Parameter(torch.empty(2, inputs, outputs).uniform_(-bound, bound))
+        self.bias = nn.Parameter(torch.empty(2, 1, outputs).uniform_(-bound, bound))
+
+    def forward(self, features: Tensor) -> Tensor:
+        return torch.baddbmm(self.bias, features, self.weight)
+
+
+def mlp(*sizes: int, linear: Callable[[int, int], nn.Module] = nn.Linear) -> nn.Sequential:
     layers: list[nn.Module] = []
     for inputs, outputs in itertools.pairwise(sizes):
-        layers += [nn.Linear(inputs, outputs), nn.ReLU()]
+        layers += [linear(inputs, outputs), nn.ReLU(inplace=True)]
     return nn.Sequential(*layers[:-1])
 
 
@@ -190,11 +203,10 @@ class Actor(nn.Module):
 class Critics(nn.Module):
     def __init__(self, features: int, hidden_sizes: tuple[int, ...], action_size: int) -> None:
         super().__init__()
-        self.twins = nn.ModuleList(mlp(features + action_size, *hidden_sizes, 1) for _ in range(2))
+        self.twins = mlp(features + action_size, *hidden_sizes, 1, linear=TwinLinear)
 
     def forward(self, observations: Tensor, actions: Tensor) -> Tensor:
-        inputs = torch.cat([observations, actions], 1)
-        return torch.stack([twin(inputs)[:, 0] for twin in self.twins])  # (2, batch)
+        return self.twins(torch.cat([observations, actions], 1).expand(2, -1, -1)).squeeze(2)  # (2, batch)
 
 
 def make_actor(args: Args, observation_space: Any, action_space: Any) -> Actor:
@@ -258,15 +270,23 @@ class Agent:
         mean, log_std = self.policy(to_device(observations, self.device))
         return (mean + log_std.exp() * self.noise(len(observations))).tanh().cpu().numpy()
 
-    def update_critics(self, batch: Batch) -> dict[str, Any]:
+    def update(self, batch: Batch, actor_steps: int, sync: bool) -> dict[str, Any]:
         batch = Batch(*(to_device(array, self.device) for array in batch))
+        metrics = self.update_critics(batch)
+        for _ in range(actor_steps):
+            metrics |= self.update_actor(batch.observations)
+        if sync:
+            self.sync_target()
+        return metrics  # left on the device: reading them would make the host wait
+
+    def update_critics(self, batch: Batch) -> dict[str, Any]:
         losses, q_values = self.critic_loss(self, batch, self.noise(len(batch.rewards)))
         descend(self.critic_optimizer, losses.sum())
-        return critic_metrics(losses.detach(), q_values)  # left on the device: reading makes the host wait
+        return critic_metrics(losses.detach(), q_values)
 
-    def update_actor(self, observations: np.ndarray) -> dict[str, Any]:
+    def update_actor(self, observations: Tensor) -> dict[str, Any]:
         """One step for the actor and one for the temperature."""
-        loss, log_probs = self.actor_loss(self, to_device(observations, self.device), self.noise(len(observations)))
+        loss, log_probs = self.actor_loss(self, observations, self.noise(len(observations)))
         descend(self.actor_optimizer, loss)
         metrics = {"actor_loss": loss.detach(), "alpha": self.alpha()}
         if self.args.autotune:
@@ -316,15 +336,11 @@ def train(args: Args, envs: VectorEnv, agent: Agent, buffer: ReplayBuffer, run: 
         for step in steps:
             if step > args.learning_starts and step % args.train_frequency == 0:
                 for _ in range(args.gradient_steps):
-                    batch = buffer.sample(args.batch_size, run.rng)
-                    run.losses |= agent.update_critics(batch)
                     run.updates += 1
-                    if run.updates % args.policy_frequency == 0:
-                        for _ in range(args.policy_frequency):
-                            run.losses |= agent.update_actor(batch.observations)
-                    if run.updates % args.target_network_frequency == 0:
-                        agent.sync_target()
-                        run.target_updates += 1
+                    actor_steps = args.policy_frequency if run.updates % args.policy_frequency == 0 else 0
+                    sync = run.updates % args.target_network_frequency == 0
+                    run.losses |= agent.update(buffer.sample(args.batch_size, run.rng), actor_steps, sync)
+                    run.target_updates += sync
 
 
 def make_policy(args: Args, weights: dict[str, np.ndarray], observation_space: Any, action_space: Any) -> Callable:
@@ -458,11 +474,29 @@ def choose_device(args: Args) -> torch.device:
     return torch.device("cuda" if args.cuda and torch.cuda.is_available() else "cpu")
 
 
-def set_up_framework(args: Args) -> str:
+def is_small(args: Args) -> bool:
+    """Whether an update is so little work that handing parts of it to other threads costs more than it saves."""
+    return args.batch_size * max(getattr(args, "hidden_sizes", ()), default=math.inf) ** 2 < 4e6
+
+
+def tune_for_cpu(args: Args, stack: ExitStack) -> None:
+    """Settings that make learning faster on a CPU, until `stack` closes."""
+    torch.set_flush_denormal(True)  # Adam's moments for idle units decay below 1e-38, where CPUs are very slow
+    stack.callback(torch.set_flush_denormal, False)
+    np.empty(30_000_000, np.uint8)  # once glibc has freed a large block, it keeps smaller ones for reuse
+    if is_small(args) and "OMP_NUM_THREADS" not in os.environ:
+        stack.callback(torch.set_num_threads, torch.get_num_threads())
+        torch.set_num_threads(1)
+
+
+def set_up_framework(args: Args, stack: ExitStack) -> str:
     """Seed and configure torch, and name the device."""
     torch.manual_seed(args.seed)
     torch.backends.cudnn.deterministic = args.torch_deterministic
-    return torch.cuda.get_device_name() if choose_device(args).type == "cuda" else "cpu"
+    if choose_device(args).type == "cuda":
+        return torch.cuda.get_device_name()
+    tune_for_cpu(args, stack)
+    return "cpu"
 
 
 def to_device(array: np.ndarray, device: torch.device) -> Tensor:
@@ -918,7 +952,7 @@ def main(args: Args, given: Collection[str] = ()) -> Path:
 
     With `resume` or `eval`, a field left at its default takes the stored run's value, unless `given` names it.
     """
-    with ExitStack() as stack:
+    with ExitStack() as stack, ExitStack() as env_stack:
         try:
             args = with_stored_flags(args, given)
             check_flags(args)
@@ -928,10 +962,10 @@ def main(args: Args, given: Collection[str] = ()) -> Path:
                     print(f"{args.resume} has finished already; a larger --total-timesteps extends it")
                     return Path(args.resume)
             seed_globals(args.seed)
-            device = set_up_framework(args)
+            device = set_up_framework(args, stack)
             if args.cuda and device == "cpu" and shutil.which("nvidia-smi"):
                 say(f"warning: not using the GPU; install {LIBRARIES[0]} for CUDA, or pass --no-cuda", sys.stderr)
-            env = stack.enter_context(closing(make_eval_env(args)))
+            env = env_stack.enter_context(closing(make_eval_env(args)))
             if args.capture_video:  # find out now, not after hours of training
                 env.reset(seed=0)
                 with TemporaryDirectory() as scratch:
@@ -942,7 +976,7 @@ def main(args: Args, given: Collection[str] = ()) -> Path:
                 if args.capture_video:
                     (folder / "videos").mkdir(exist_ok=True)
             else:
-                stack.close()  # closes `env`, of which the run needs only the spaces
+                env_stack.close()  # the run needs only the spaces of `env`
                 run = Run(args, device, env, stack)
         except (ValueError, OSError) as error:
             fail(error, 2)

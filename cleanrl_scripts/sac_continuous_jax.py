@@ -193,8 +193,8 @@ class Critics(nn.Module):
 
     @nn.compact
     def __call__(self, observations: jax.Array, actions: jax.Array) -> jax.Array:
-        inputs = jnp.concatenate([observations, actions], 1)
-        return jnp.stack([MLP((*self.hidden_sizes, 1))(inputs)[:, 0] for _ in range(2)])  # (2, batch)
+        twins = nn.vmap(MLP, variable_axes={"params": 0}, split_rngs={"params": True}, in_axes=None, axis_size=2)
+        return twins((*self.hidden_sizes, 1))(jnp.concatenate([observations, actions], 1))[..., 0]  # (2, batch)
 
 
 def make_actor(args: Args, action_space: Any) -> Any:
@@ -278,6 +278,7 @@ class Agent:
             return state._replace(critics=critics, critic_optimizer=optimizer, key=key), metrics
 
         def update_actor(state: State, observations: jax.Array) -> tuple[State, dict[str, Any]]:
+            """One step for the actor and one for the temperature."""
             key, noise = self.noise(state.key, len(observations))
             loss_and_gradients = jax.value_and_grad(actor_loss, has_aux=True)
             (loss, log_probs), gradients = loss_and_gradients(state.policy, self, state, observations, noise)
@@ -291,13 +292,17 @@ class Agent:
                 state = state._replace(log_alpha=log_alpha, alpha_optimizer=optimizer)
             return state, metrics
 
-        def sync_target(state: State) -> State:
-            return state._replace(targets=optax.incremental_update(state.critics, state.targets, args.tau))
+        def update(state: State, batch: Batch, actor_steps: int, sync: bool) -> tuple[State, dict[str, Any]]:
+            state, metrics = update_critics(state, batch)
+            for _ in range(actor_steps):
+                state, actor_metrics = update_actor(state, batch.observations)
+                metrics |= actor_metrics
+            if sync:
+                state = state._replace(targets=optax.incremental_update(state.critics, state.targets, args.tau))
+            return state, metrics
 
         self._act = jax.jit(act)
-        self._update_critics = jax.jit(update_critics, donate_argnums=0)  # donated, so that it is updated in place
-        self._update_actor = jax.jit(update_actor, donate_argnums=0)
-        self._sync_target = jax.jit(sync_target, donate_argnums=0)
+        self._update = jax.jit(update, static_argnums=(2, 3), donate_argnums=0)  # donated, so updated in place
 
     def alpha(self, state: State) -> jax.Array | float:
         return jnp.exp(state.log_alpha) if self.args.autotune else self.args.alpha
@@ -311,17 +316,9 @@ class Agent:
         self.state = self.state._replace(key=key)
         return np.asarray(actions)
 
-    def update_critics(self, batch: Batch) -> dict[str, Any]:
-        self.state, metrics = self._update_critics(self.state, batch)
+    def update(self, batch: Batch, actor_steps: int, sync: bool) -> dict[str, Any]:
+        self.state, metrics = self._update(self.state, batch, actor_steps, sync)
         return metrics  # left on the device: reading them would make the host wait
-
-    def update_actor(self, observations: np.ndarray) -> dict[str, Any]:
-        """One step for the actor and one for the temperature."""
-        self.state, metrics = self._update_actor(self.state, observations)
-        return metrics
-
-    def sync_target(self) -> None:
-        self.state = self._sync_target(self.state)
 
 
 def descend(optimizer: optax.GradientTransformation, state: Any, params: Any, gradients: Any) -> tuple[Any, Any]:
@@ -358,15 +355,11 @@ def train(args: Args, envs: VectorEnv, agent: Agent, buffer: ReplayBuffer, run: 
         for step in steps:
             if step > args.learning_starts and step % args.train_frequency == 0:
                 for _ in range(args.gradient_steps):
-                    batch = buffer.sample(args.batch_size, run.rng)
-                    run.losses |= agent.update_critics(batch)
                     run.updates += 1
-                    if run.updates % args.policy_frequency == 0:
-                        for _ in range(args.policy_frequency):
-                            run.losses |= agent.update_actor(batch.observations)
-                    if run.updates % args.target_network_frequency == 0:
-                        agent.sync_target()
-                        run.target_updates += 1
+                    actor_steps = args.policy_frequency if run.updates % args.policy_frequency == 0 else 0
+                    sync = run.updates % args.target_network_frequency == 0
+                    run.losses |= agent.update(buffer.sample(args.batch_size, run.rng), actor_steps, sync)
+                    run.target_updates += sync
 
 
 def make_policy(args: Args, weights: dict[str, np.ndarray], observation_space: Any, action_space: Any) -> Callable:
@@ -495,10 +488,24 @@ def close_envs(envs: VectorEnv) -> None:
     envs.closed = True
 
 
-def set_up_framework(args: Args) -> str:
+def is_small(args: Args) -> bool:
+    """Whether an update is so little work that handing parts of it to other threads costs more than it saves."""
+    return args.batch_size * max(getattr(args, "hidden_sizes", ()), default=math.inf) ** 2 < 4e6
+
+
+def tune_for_cpu(args: Args, stack: ExitStack) -> None:
+    """Keep a small network on the calling thread. JAX reads these settings once, when it starts."""
+    if is_small(args) and "PJRT_NPROC" not in os.environ:
+        jax.config.update("jax_cpu_enable_async_dispatch", False)
+        os.environ["PJRT_NPROC"] = "1"
+        stack.callback(os.environ.pop, "PJRT_NPROC")
+
+
+def set_up_framework(args: Args, stack: ExitStack) -> str:
     """Configure JAX, and name the device."""
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # so that several runs can share a GPU
-    jax.config.update("jax_cpu_enable_async_dispatch", False)  # on a CPU, the hand-over costs more than it hides
+    if not (args.cuda and shutil.which("nvidia-smi")):
+        tune_for_cpu(args, stack)
     if not args.cuda:
         jax.config.update("jax_platforms", "cpu")
     device = jax.devices(None if args.cuda else "cpu")[0]
@@ -942,7 +949,7 @@ def main(args: Args, given: Collection[str] = ()) -> Path:
 
     With `resume` or `eval`, a field left at its default takes the stored run's value, unless `given` names it.
     """
-    with ExitStack() as stack:
+    with ExitStack() as stack, ExitStack() as env_stack:
         try:
             args = with_stored_flags(args, given)
             check_flags(args)
@@ -952,10 +959,10 @@ def main(args: Args, given: Collection[str] = ()) -> Path:
                     print(f"{args.resume} has finished already; a larger --total-timesteps extends it")
                     return Path(args.resume)
             seed_globals(args.seed)
-            device = set_up_framework(args)
+            device = set_up_framework(args, stack)
             if args.cuda and device == "cpu" and shutil.which("nvidia-smi"):
                 say(f"warning: not using the GPU; install {LIBRARIES[0]} for CUDA, or pass --no-cuda", sys.stderr)
-            env = stack.enter_context(closing(make_eval_env(args)))
+            env = env_stack.enter_context(closing(make_eval_env(args)))
             if args.capture_video:  # find out now, not after hours of training
                 env.reset(seed=0)
                 with TemporaryDirectory() as scratch:
@@ -966,7 +973,7 @@ def main(args: Args, given: Collection[str] = ()) -> Path:
                 if args.capture_video:
                     (folder / "videos").mkdir(exist_ok=True)
             else:
-                stack.close()  # closes `env`, of which the run needs only the spaces
+                env_stack.close()  # the run needs only the spaces of `env`
                 run = Run(args, device, env, stack)
         except (ValueError, OSError) as error:
             fail(error, 2)

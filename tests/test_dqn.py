@@ -73,9 +73,11 @@ def test_an_update_and_a_sync_agree_between_torch_and_jax(name, space, flags):
         for mine, other in zip(jax.tree.leaves(to_flax(network)), jax.tree.leaves(params), strict=True):
             assert np.mean(np.abs(mine - other) < 1e-5) > 0.999  # Adam magnifies rounding in a gradient near 0
     # Adam's first step hides the gradient's size, so compare its first moment too.
-    moments = [state["exp_avg"].norm() for state in ours.optimizer.state.values()]
-    twin_moments = [np.linalg.norm(leaf) for leaf in jax.tree.leaves(twin.state.optimizer[1][0].mu)]
-    assert sorted(moments) == pytest.approx(sorted(twin_moments), rel=1e-3)
+    moments = torch.cat([state["exp_avg"].flatten() for state in ours.optimizer.state.values()])
+    twin_moments = np.concatenate(jax.tree.leaves(twin.state.optimizer[1][0].mu), axis=None)
+    largest, twin_largest = (np.sort(np.abs(np.asarray(values)))[-100:] for values in (moments, twin_moments))
+    assert largest == pytest.approx(twin_largest, rel=1e-3)
+    assert float(moments.norm()) == pytest.approx(np.linalg.norm(twin_moments), rel=1e-3)
 
 
 def test_an_update_agrees_with_stable_baselines3(monkeypatch):

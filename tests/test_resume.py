@@ -2,6 +2,7 @@
 
 import json
 import signal
+from contextlib import ExitStack
 from pathlib import Path
 
 import numpy as np
@@ -76,8 +77,9 @@ def test_a_checkpoint_restores_the_buffer_and_the_learner_exactly(name, monkeypa
     batch = buffer.sample(8, 1.0, run.rng)[1] if name in RAINBOW else buffer.sample(8, run.rng)
     results = []
     for learner in (agent, new_agent):  # one more update shows up a misplaced optimizer moment
-        module.set_up_framework(run.args)
-        (learner.update_critics if name in SAC else learner.update)(batch)
+        with ExitStack() as stack:
+            module.set_up_framework(run.args, stack)
+            learner.update(batch, *((2, True) if name in SAC else ()))
         results.append({key: array.copy() for key, array in module.agent_arrays(learner).items()})
     assert same_weights(*results)
 

@@ -24,13 +24,34 @@ def random_batch(features, action_size, size=16):
     return batch, noise.astype(np.float32)
 
 
-def to_flax(*mlps):
-    array = lambda tensor: jax.numpy.array(tensor.detach().numpy())  # noqa: E731
-    layers = lambda mlp: {  # noqa: E731
-        f"Dense_{index}": {"kernel": array(layer.weight.T), "bias": array(layer.bias)}
-        for index, layer in enumerate(mlp[::2])
-    }
-    return {"params": {f"MLP_{index}": layers(mlp) for index, mlp in enumerate(mlps)}}
+def to_flax(mlp):
+    """The actor's layers, or the twin critics', in flax's names and layout."""
+    twins, layers = mlp[0].weight.ndim == 3, {}
+    for index, layer in enumerate(mlp[::2]):
+        weight, bias = (jax.numpy.array(tensor.detach().numpy()) for tensor in (layer.weight, layer.bias))
+        layers[f"Dense_{index}"] = (
+            {"kernel": weight, "bias": bias[:, 0]} if twins else {"kernel": weight.T, "bias": bias}
+        )
+    return {"params": {"VmapMLP_0" if twins else "MLP_0": layers}}
+
+
+@each(SAC)
+def test_the_twin_critics_start_apart(name):
+    agent = script(name).Agent(tiny_args(name), Box(-9, 9, (5,)), Box(-1, 1, (3,)))
+    metrics = agent.update(random_batch(5, 3)[0], 0, False)
+    assert float(metrics["qf1_values"]) != pytest.approx(float(metrics["qf2_values"]))
+
+
+@each(SAC)
+@pytest.mark.parametrize(("actor_steps", "sync"), [(0, True), (3, False)])
+def test_an_update_moves_the_actor_and_the_targets_only_when_asked(name, actor_steps, sync):
+    agent = script(name).Agent(tiny_args(name), Box(-9, 9, (5,)), Box(-1, 1, (3,)))
+    before = {key: array.copy() for key, array in script(name).agent_arrays(agent).items()}
+    agent.update(random_batch(5, 3)[0], actor_steps, sync)
+    after = script(name).agent_arrays(agent)
+    moved = {key.split("/")[0] for key in before if not np.array_equal(before[key], after[key])}
+    assert moved & {"policy", "critics", "targets"} == {"critics", "targets" if sync else "policy"}
+    assert after.get("actor_optimizer/0/" + ("count" if "jax" in name else "step"), 0) == actor_steps
 
 
 @each(SAC)
@@ -62,16 +83,15 @@ def test_an_update_agrees_between_torch_and_jax(autotune):
     def torch_state():
         return {
             "policy": to_flax(ours.policy.layers),
-            "critics": to_flax(*ours.critics.twins),
-            "targets": to_flax(*ours.targets.twins),
+            "critics": to_flax(ours.critics.twins),
+            "targets": to_flax(ours.targets.twins),
             "log_alpha": jax.numpy.float32(ours.temperature["log_alpha"].item()),
         }
 
     twin.state = twin.state._replace(**torch_state())
     assert ours.act(batch.observations) == pytest.approx(twin.act(batch.observations), abs=1e-5)
     for _ in range(2):
-        metrics = [agent.update_critics(batch) | agent.update_actor(batch.observations) for agent in (ours, twin)]
-        ours.sync_target(), twin.sync_target()
+        metrics = [agent.update(batch, actor_steps=2, sync=True) for agent in (ours, twin)]
         mine, other = ({key: float(value) for key, value in values.items()} for values in metrics)
         assert mine == pytest.approx(other, rel=1e-4)
         assert ("alpha_loss" in mine) == autotune
@@ -95,8 +115,9 @@ def test_the_losses_agree_with_stable_baselines3(monkeypatch):
     oracle.actor.mu.load_state_dict({"weight": last.weight[:6], "bias": last.bias[:6]})
     oracle.actor.log_std.load_state_dict({"weight": last.weight[6:], "bias": last.bias[6:]})
     for mine, theirs in [(ours.critics, oracle.critic), (ours.targets, oracle.critic_target)]:
-        for twin, network in zip(mine.twins, theirs.q_networks, strict=True):
-            network.load_state_dict(twin.state_dict())
+        for index, network in enumerate(theirs.q_networks):
+            for twins, layer in zip(mine.twins[::2], network[::2], strict=True):
+                layer.load_state_dict({"weight": twins.weight[index].T, "bias": twins.bias[index, 0]})
     batch, noise = random_batch(2, 6)
     observations, actions, rewards, following, terminated = map(torch.tensor, batch)
     samples = ReplayBufferSamples(observations, actions, following, terminated[:, None] * 1.0, rewards[:, None])
@@ -105,7 +126,7 @@ def test_the_losses_agree_with_stable_baselines3(monkeypatch):
     ours.noise = lambda rows: torch.tensor(noise)
 
     oracle.train(gradient_steps=1)
-    metrics, expected = ours.update_critics(batch) | ours.update_actor(batch.observations), oracle.logger.name_to_value
+    metrics, expected = ours.update(batch, actor_steps=1, sync=False), oracle.logger.name_to_value
     for mine, theirs in [("qf", "critic"), ("actor", "actor"), ("alpha", "ent_coef")]:
         assert float(metrics[f"{mine}_loss"]) == pytest.approx(expected[f"train/{theirs}_loss"], rel=1e-3)
 

@@ -14,9 +14,9 @@ def trace_learner(name, monkeypatch):
     """Replace the learner's work by a list of what was asked of it."""
     calls, agent = [], script(name).Agent
     result = (np.ones(8), {}) if name in RAINBOW else {}
-    for method in ("update", "update_critics", "update_actor", "sync_target"):
-        if hasattr(agent, method):
-            monkeypatch.setattr(agent, method, lambda *_, method=method: (calls.append(method), result)[1])
+    monkeypatch.setattr(agent, "update", lambda _, batch, *asked: (calls.append(("update", *asked)), result)[1])
+    if name not in SAC:
+        monkeypatch.setattr(agent, "sync_target", lambda _: calls.append("sync_target"))
     return calls
 
 
@@ -30,9 +30,9 @@ def test_updates_and_syncs_come_in_the_same_order_for_any_num_envs(name, monkeyp
     for step in range(701, 7001):
         if name in SAC and step % 10 == 0:
             count = (step - 700) // 10
-            expected += ["update_critics"] + ["update_actor"] * 2 * (count % 2 == 0) + ["sync_target"] * (count == 501)
+            expected += [("update", 2 * (count % 2 == 0), count == 501)]  # the actor's steps, and whether to sync
         elif name not in SAC:
-            expected += ["update"] * (step % 10 == 0) + ["sync_target"] * (step % 501 == 0)
+            expected += [("update",)] * (step % 10 == 0) + ["sync_target"] * (step % 501 == 0)
     for num_envs, last_step in [(1, 7000), (7, 7000), (64, 7040)]:
         calls.clear()
         flags = {"total_timesteps": 7000, "learning_starts": 700, "target_network_frequency": 501, "eval_episodes": 0}

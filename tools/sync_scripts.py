@@ -36,26 +36,30 @@ SCRIPTS = {
 
 # The traits by which a definition may differ. One that is not listed is the same in every script that has it.
 VARIES_BY = {
-    "framework": "set_up_framework policy_weights load_weights agent_arrays restore_agent greedy_actions td_target "
-    "td_loss QNetwork Actor Critics make_actor squashed_gaussian critic_loss actor_loss alpha_loss descend",
-    "observations": "make_envs make_env make_eval_env spaces_of init_params RainbowNetwork",
+    "framework": "set_up_framework tune_for_cpu policy_weights load_weights agent_arrays restore_agent greedy_actions "
+    "td_target td_loss QNetwork Actor Critics make_actor squashed_gaussian critic_loss actor_loss alpha_loss descend",
+    "observations": "make_envs make_env make_eval_env spaces_of init_params NoisyLinear RainbowNetwork",
     "actions": "to_env_actions explore",
-    "algorithm": "State",
+    "algorithm": "State mlp",
     "framework observations": "LIBRARIES",
     "observations actions": "check_spaces",
-    "algorithm framework": "Agent",
     "algorithm observations": "Batch ReplayBuffer train check_flags",
+    "algorithm framework": "Agent",
     "algorithm framework observations": "SCRIPT PIXEL_ADVICE Args make_network make_policy",
 }
+ALONE = {("dqn_jax.py", "Agent")}  # it packs its batches, which does not suit images
 
 
 def group(script: str, name: str) -> list[str]:
     """The other scripts in which `name`, if they define it, must read as it does in `script`."""
     traits = next((key.split() for key, names in VARIES_BY.items() if name in names.split()), [])
+    if (script, name) in ALONE:
+        return []
     return [
         other
         for other in SCRIPTS
         if other != script
+        and (other, name) not in ALONE
         and all(getattr(SCRIPTS[other], trait) == getattr(SCRIPTS[script], trait) for trait in traits)
     ]
 

@@ -1,0 +1,77 @@
+"""Builds a Stable-Baselines3 or SBX agent that does the work of one of our scripts, from that script's flags."""
+
+import importlib
+import json
+import math
+from typing import Any
+
+from .cli import UsageError, require
+
+MODULES = {"SB3": "stable_baselines3", "SBX": "sbx"}
+
+
+def schedule(args: Any) -> dict[str, int]:
+    """The peers count vector steps, so they train after the fewest of those that hold a whole number of rounds."""
+    period = math.lcm(args.num_envs, args.train_frequency)
+    return {
+        "train_freq": period // args.num_envs,
+        "gradient_steps": period // args.train_frequency * args.gradient_steps,
+    }
+
+
+def make_envs(script: Any, args: Any) -> Any:
+    from stable_baselines3.common.env_util import make_atari_env, make_vec_env
+    from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecFrameStack
+
+    options: dict[str, Any] = {"seed": args.seed, "vec_env_cls": SubprocVecEnv if args.async_envs else DummyVecEnv}
+    if "atari" not in script.SCRIPT:
+        return make_vec_env(lambda: script.make_env(args), args.num_envs, **options)
+    if not script.atari_game(args.env_id) or args.screen_size != (84, 84) or not args.grayscale:
+        raise UsageError("the peers take images only from Atari, in grey and at 84 x 84")
+    require("peers", "cv2")
+    game = args.env_id.split(":")[-1].removeprefix("ALE/").removesuffix("-v5").removesuffix("NoFrameskip-v4")
+    settings = {"repeat_action_probability": 0.25 if "ALE/" in args.env_id else 0.0} | json.loads(args.env_kwargs)
+    envs = make_atari_env(f"ale_py:{game}NoFrameskip-v4", args.num_envs, env_kwargs=settings, **options)
+    return VecFrameStack(envs, args.frame_stack)
+
+
+def make_agent(library: str, script: Any, args: Any) -> Any:
+    """`script` is the module of a DQN or SAC script, and `args` its `Args`."""
+    require("peers", MODULES[library])
+    peer, envs = importlib.import_module(MODULES[library]), make_envs(script, args)
+    same_names = ("buffer_size", "batch_size", "learning_starts", "gamma", "tau", "seed")
+    settings = {name: getattr(args, name) for name in same_names} | schedule(args)
+    settings["device"] = "auto" if args.cuda else "cpu"
+    if hasattr(args, "hidden_sizes"):
+        settings["policy_kwargs"] = {"net_arch": list(args.hidden_sizes)}
+    return (_sac if "sac" in script.SCRIPT else _dqn)(library, peer, envs, args, settings)
+
+
+def _dqn(library: str, peer: Any, envs: Any, args: Any, settings: dict[str, Any]) -> Any:
+    """The loss cannot be chosen: it is Huber's in SB3, and the square in SBX."""
+    if library == "SB3":
+        settings["max_grad_norm"] = args.max_grad_norm or math.inf
+    elif args.hidden_sizes != args.hidden_sizes[:1] * 2:
+        raise UsageError("SBX's DQN has two hidden layers of one size; change --hidden-sizes")
+    return peer.DQN(
+        "MlpPolicy" if hasattr(args, "hidden_sizes") else "CnnPolicy",
+        envs,
+        learning_rate=args.learning_rate,
+        target_update_interval=args.target_network_frequency,
+        exploration_initial_eps=args.start_e,
+        exploration_final_eps=args.end_e,
+        exploration_fraction=args.exploration_fraction,
+        **settings,
+    )
+
+
+def _sac(library: str, peer: Any, envs: Any, args: Any, settings: dict[str, Any]) -> Any:
+    """The actor is updated after each critic update, which is as often as with any --policy-frequency."""
+    settings["ent_coef"] = "auto" if args.autotune else args.alpha
+    if library == "SBX":
+        return peer.SAC("MlpPolicy", envs, learning_rate=args.policy_lr, qf_learning_rate=args.q_lr, **settings)
+    agent = peer.SAC("MlpPolicy", envs, args.q_lr, target_update_interval=args.target_network_frequency, **settings)
+    # SB3 has one learning rate, which it would write back into every optimizer before each round.
+    agent.actor.optimizer.param_groups[0]["lr"] = args.policy_lr
+    agent._update_learning_rate = lambda optimizers: None
+    return agent

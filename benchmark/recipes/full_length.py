@@ -1,0 +1,76 @@
+"""Atari for 10 million steps and MuJoCo for 1 million, with default flags, 8 environments and 3 seeds.
+
+Each Atari run needs 8 GB of memory, and is meant for a GPU. The --slurm flags send the runs to a cluster.
+"""
+
+import csv
+import statistics
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from ..tables import Table
+from .study import Arm, Study, mean_and_std, run_recipe
+
+# Random and human scores with no-op starts, as listed in DeepMind's DQN Zoo (dqn_zoo/atari_data.py).
+with Path(__file__).with_name("atari57.csv").open(encoding="utf-8") as file:
+    ATARI_57 = {row["env_id"]: (float(row["random"]), float(row["human"])) for row in csv.DictReader(file)}
+
+# From CleanRL's documentation: 1 environment, 3 seeds, and the v4 MuJoCo tasks.
+CLEANRL = {
+    "dqn_atari": {"Pong-v5": "20.25 ± 0.41", "Breakout-v5": "366.9 ± 39.9", "BeamRider-v5": "6673 ± 1434"},
+    "dqn_atari_jax": {"Pong-v5": "20.43 ± 0.34", "Breakout-v5": "377.8 ± 34.9", "BeamRider-v5": "5938 ± 956"},
+    "sac_continuous": {"HalfCheetah-v5": "9635 ± 1424", "Walker2d-v5": "3591 ± 911", "Hopper-v5": "2310 ± 343"},
+}
+
+
+def arms_for(scripts: Iterable[str], env_ids: Iterable[str]) -> list[Arm]:
+    return [Arm(script, f"cleanrl_scripts.{script}", dict.fromkeys(env_ids, "--num-envs 8"), 3) for script in scripts]
+
+
+PARTS = {
+    "atari": arms_for(["dqn_atari", "dqn_atari_jax", "rainbow_atari"], CLEANRL["dqn_atari"]),
+    "atari57": arms_for(["dqn_atari", "rainbow_atari"], ATARI_57),
+    "mujoco": arms_for(["sac_continuous", "sac_continuous_jax"], CLEANRL["sac_continuous"]),
+}
+
+
+def human_normalised(env_id: str, scores: Sequence[float]) -> np.ndarray:
+    """0 is random play, and 1 is the human tester."""
+    random, human = ATARI_57[env_id]
+    return (np.array(scores) - random) / (human - random)
+
+
+def aggregate_table(scores: dict[str, dict[str, list[float]]]) -> Table:
+    from ..aggregate import bootstrap_iqm  # needs the packages of the `reports` extra
+
+    rows = []
+    for script, by_game in scores.items():
+        strata = [human_normalised(env_id, values) for env_id, values in by_game.items()]
+        means, (iqm, interval, _) = [float(stratum.mean()) for stratum in strata], bootstrap_iqm(strata, 2000)
+        span = " ({:.0%} to {:.0%})".format(*interval) if interval else ""
+        averages = [f"{average(means):.0%}" for average in (statistics.median, statistics.fmean)]
+        rows.append([script, f"{iqm:.0%}{span}", *averages, f"{sum(mean >= 1 for mean in means)} of {len(means)}"])
+    return Table("Human-normalised scores", ["Script", "Interquartile mean", "Median", "Mean", "Above human"], rows)
+
+
+def tabulate(study: Study, arms: list[Arm]) -> list[Table]:
+    env_ids = list(arms[0].flags)
+    study.report("curves", arms, env_ids)
+    scores = {arm.name: {env: [result.score for result in study.results(arm, env)] for env in env_ids} for arm in arms}
+    rows = [
+        [env_id, script, mean_and_std(scores[script][env_id]), CLEANRL.get(script, {}).get(env_id, "")]
+        for env_id in env_ids
+        for script in scores
+    ]
+    returns = Table("Training returns", ["Task", "Script", "Return", "CleanRL"], rows)
+    return [aggregate_table(scores), returns] if env_ids == list(ATARI_57) else [returns]
+
+
+def main(argv: Sequence[str] | None = None) -> None:
+    run_recipe("full-length", __doc__, PARTS, tabulate, argv)
+
+
+if __name__ == "__main__":
+    main()

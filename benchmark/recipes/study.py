@@ -1,0 +1,159 @@
+"""What the recipes share: their flags, a sweep over several arms, and a report on it."""
+
+import argparse
+import importlib.util
+import json
+import shlex
+import statistics
+import sys
+from collections.abc import Callable, Sequence
+from contextlib import redirect_stdout
+from io import StringIO
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from .. import git, rlops, slurm, sweep
+from ..cli import Parser, UsageError, at_least, exit_with
+from ..command import Command
+from ..compare import frozen
+from ..filters import parse_filters
+from ..folders import Folders
+from ..groups import collect
+from ..jobs import Job
+from ..layout import read_json
+from ..runs import Result
+from ..tables import Table
+
+TRIAL_FLAGS = "--total-timesteps 400 --learning-starts 360 --buffer-size 1000 --eval-episodes 1"
+
+
+class Arm(NamedTuple):
+    """One column of a table: a module with its flags, on each environment, with the seeds from 1."""
+
+    name: str
+    module: str
+    flags: dict[str, str]  # for each environment
+    seeds: int
+    edit: tuple[str, str] | None = None  # run a copy in which the first text is replaced by the second
+
+
+def trial_flags(env_id: str) -> str:
+    """A tiny budget, and episodes short enough to end within it."""
+    is_atari = env_id.endswith("-v5") and not env_id.startswith(("HalfCheetah", "Hopper", "Walker2d"))
+    limit = {"max_num_frames_per_episode": 160} if is_atari else {"max_episode_steps": 20}
+    return f"{TRIAL_FLAGS} --env-kwargs {shlex.quote(json.dumps(limit))}"
+
+
+def evaluation(result: Result) -> float:
+    return statistics.fmean(read_json(Path(result.run.location, "run.json"))["eval_returns"])
+
+
+def mean_and_std(values: Sequence[float]) -> str:
+    return f"{statistics.fmean(values):,.1f} ± {statistics.pstdev(values):,.1f}"
+
+
+def each_seed(values: Sequence[float]) -> str:
+    return ", ".join(f"{value:.0f}" for value in values)
+
+
+def describe(verdict: dict[str, Any], number: str = "{:+.1f}") -> str:
+    """The verdict, with its estimate and interval."""
+    if verdict["interval"] is None:
+        return verdict["verdict"]
+    estimate, low, high = map(number.format, (verdict["estimate"], *verdict["interval"]))
+    return f"{verdict['verdict']}: {estimate} ({low} to {high})"
+
+
+class Study:
+    def __init__(self, name: str, options: argparse.Namespace) -> None:
+        self.options, self.tag = options, f"{name}-trial" if options.trial else name
+        self.runs_dir = Path(options.runs_dir, self.tag).absolute()
+        self.output = Path(options.output_dir, self.tag)
+        self.hardware: set[str] = set()
+
+    def seeds(self, arm: Arm) -> int:
+        return 1 if self.options.trial else arm.seeds
+
+    def command(self, arm: Arm, env_id: str) -> Command:
+        flags = f"{arm.flags[env_id]} {trial_flags(env_id) if self.options.trial else ''} --exp-name {arm.name}"
+        spec = importlib.util.find_spec(arm.module)
+        assert spec and spec.origin
+        command = Command([sys.executable, "-m", arm.module], shlex.split(flags), Path(spec.origin))
+        if not arm.module.startswith("cleanrl_scripts.") or "benchmark" in arm.module:
+            return command
+        text = command.read_script().decode()
+        if arm.edit and text.count(arm.edit[0]) != 1:
+            raise UsageError(f"{command.script.name} no longer has {arm.edit[0]!r} exactly once; update the recipe")
+        return frozen(command, (text.replace(*arm.edit) if arm.edit else text).encode(), self.runs_dir)
+
+    def jobs(self, arms: Sequence[Arm]) -> list[Job]:
+        """The arms take turns on each seed and environment, so that a drift in the machine's speed favours none."""
+        jobs, commit = [], git.working_tree(Path(__file__).parent)[0]
+        for arm in arms:
+            for env_id in arm.flags:
+                seeds = {"start_seed": 1, "num_seeds": self.seeds(arm)}
+                where = argparse.Namespace(env_ids=[env_id], runs_dir=self.runs_dir, **seeds)
+                jobs += sweep.make_jobs(where, self.command(arm, env_id), [self.tag], [], commit)
+        return sorted(jobs, key=lambda job: (job.seed, job.env_id))
+
+    def filters(self, arms: Sequence[Arm]) -> list[str]:
+        return [f"{arm.name}?tag={self.tag}&cl={arm.name}" for arm in arms]
+
+    def results(self, arm: Arm, env_id: str) -> list[Result]:
+        """In the order of their seeds. No table is made from some of the seeds."""
+        (experiment,) = parse_filters([self.filters([arm])], [[env_id]])
+        results = collect(Folders([self.runs_dir]), [experiment], allow_empty=False)[experiment][env_id].results
+        if [result.run.seed for result in results] != [str(seed + 1) for seed in range(self.seeds(arm))]:
+            raise UsageError(f"{arm.name} on {env_id} has {len(results)} usable seeds, not {self.seeds(arm)}")
+        self.hardware |= {", ".join(f"{k}: {v}" for k, v in result.run.hardware.items()) for result in results}
+        return results
+
+    def report(self, name: str, arms: Sequence[Arm], env_ids: Sequence[str], *flags: str) -> dict[Any, Any]:
+        """Writes a report whose baseline is the first arm. Returns its verdicts by arm, environment and metric."""
+        stem = self.output / name
+        files = ["--runs-dir", str(self.runs_dir), "--output-filename", str(stem), "--report"]
+        layout = ["--ncols", str(min(len(env_ids), 3 if len(env_ids) < 10 else 6)), "--ncols-legend", "4"]
+        try:
+            with redirect_stdout(StringIO()):
+                rlops.main(["--filters", *self.filters(arms), "--env-ids", *env_ids, *files, *layout, *flags])
+        except SystemExit as stop:
+            if stop.code:
+                raise
+        verdicts = read_json(Path(f"{stem}.json"))["verdicts"]
+        return {(verdict["experiment"], verdict["env_id"], verdict["metric"]): verdict for verdict in verdicts}
+
+
+def run_recipe(
+    name: str,
+    description: str | None,
+    parts: dict[str, list[Arm]],
+    tabulate: Callable[[Study, list[Arm]], list[Table]],
+    argv: Sequence[str] | None,
+) -> None:
+    """`parts` names the groups of arms that can be run alone. The first is the default."""
+
+    def recipe(options: argparse.Namespace) -> int:
+        rlops.require_report_packages()
+        arms, study = parts[options.part], Study(f"{name}-{options.part}" if len(parts) > 1 else name, options)
+        if not options.no_training:
+            code = sweep.launch(study.jobs(arms), options.workers, slurm.settings(options))
+            if code or options.workers == 0:
+                return code
+        text = "".join(f"{table.title}\n\n{table.markdown()}\n" for table in tabulate(study, arms))
+        text += "Hardware of each run: " + "; ".join(sorted(study.hardware)) + "\n"
+        study.output.mkdir(parents=True, exist_ok=True)
+        (study.output / "table.md").write_text(text, encoding="utf-8")
+        print(f"{text}\nThe table and the figures are in {study.output}")
+        return 0
+
+    parser, first = Parser(description), next(iter(parts))
+    parser.set_defaults(part=first)
+    if len(parts) > 1:
+        parser.add_argument("--part", choices=parts, default=first, help=f"what to run ({first})")
+    parser.add_argument("--workers", type=at_least(0), help="runs at a time (1); 0 only prints the commands")
+    parser.add_argument("--runs-dir", default="runs", help="the runs go in a folder under this (runs)")
+    parser.add_argument("--output-dir", default="figures", help="the table and figures go under this (figures)")
+    parser.add_argument("--trial", action="store_true", help="one seed and a tiny budget, to see that it all works")
+    parser.add_argument("--no-training", action="store_true", help="only make the table, from the runs that exist")
+    slurm.add_flags(parser)
+    exit_with(recipe, parser.parse(argv))

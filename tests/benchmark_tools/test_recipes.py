@@ -1,0 +1,80 @@
+"""The recipes launch valid commands, and their tables follow from the runs."""
+
+import argparse
+import importlib
+import shlex
+from pathlib import Path
+
+import pytest
+import tyro
+from made_up_runs import add_group, call
+
+from benchmark.recipes import full_length, rainbow, sac, tuned, vectorizing
+from benchmark.recipes.study import Study
+
+pytestmark = pytest.mark.usefixtures("cwd")
+PARTS = [
+    (vectorizing, ["--part", "jax"], 90),
+    (vectorizing, ["--part", "torch"], 30),
+    (tuned, [], 15),
+    (rainbow, [], 30),
+    (sac, [], 6),
+    (full_length, ["--part", "atari"], 27),
+    (full_length, ["--part", "atari57"], 342),
+    (full_length, ["--part", "mujoco"], 18),
+]
+
+
+def table_rows(result):
+    assert result.code == 0, result.err
+    return [[cell.strip() for cell in line.split("|")[1:-1]] for line in result.out.splitlines() if line[:1] == "|"]
+
+
+@pytest.mark.parametrize(("recipe", "part", "runs"), PARTS)
+def test_each_script_accepts_its_commands(recipe, part, runs):
+    commands = [shlex.split(line) for line in call(recipe.main, *part, "--workers", 0).out.splitlines()]
+    assert len(commands) == runs
+    for words in commands[: min(runs, 9)]:
+        name, flags = (words[4], words[5:]) if words[1] == "-m" else (Path(words[1]).stem, words[2:])
+        script = importlib.import_module(f"cleanrl_scripts.{name}")
+        script.check_flags(tyro.cli(script.Args, args=flags))
+
+
+def test_the_control_makes_an_eighth_of_the_updates():
+    study = Study("x", argparse.Namespace(trial=False, runs_dir="runs", output_dir="figures"))
+    text = study.command(vectorizing.PARTS["jax"][2], "CartPole-v1").script.read_text()
+    assert "step % (args.train_frequency * args.num_envs) == 0" in text
+
+
+def test_the_vectorizing_table_judges_each_task_by_its_own_tolerance(cwd):
+    for env_id in vectorizing.TOLERANCES:
+        where = {"runs": cwd / "runs" / "vectorizing-torch", "tag": "vectorizing-torch", "env_id": env_id}
+        add_group(**where, name="dqn-1", scores=[400, 401, 399, 400, 400])
+        collapse = [[20] * 100 + [500] * 100 + [200] * 100] if env_id == "MountainCar-v0" else [380]
+        add_group(**where, name="dqn-8", scores=[380, 381, 379, 380, *collapse], runtimes=[300] * 5)
+    rows = table_rows(call(vectorizing.main, "--part", "torch", "--no-training"))
+    cartpole, acrobot, mountain_car = rows[3], rows[5], rows[7]
+    assert cartpole[:4] == ["CartPole-v1", "dqn-8", "380.0 ± 0.6", "0 of 5"]
+    assert cartpole[4].startswith("no regression: -20.0") and acrobot[4].startswith("regression: -20.0")
+    assert cartpole[5:] == ["300", "improvement: 0.50x (0.50x to 0.50x)"]
+    assert mountain_car[3] == "1 of 5"
+
+
+def test_no_table_is_made_with_a_seed_missing(cwd):
+    for env_id in tuned.SETTINGS:
+        add_group(cwd / "runs" / "tuned", "tuned", scores=[1, 2, 3, 4], env_id=env_id, eval_returns=[1])
+    result = call(tuned.main, "--no-training")
+    assert (result.code, "4 usable seeds, not 5" in result.err) == (2, True)
+
+
+def test_all_57_games_exist_and_normalise_by_hand():
+    script = importlib.import_module("cleanrl_scripts.dqn_atari")
+    assert len({script.atari_game(env_id) for env_id in full_length.ATARI_57} - {None}) == 57
+    scores = {"Pong-v5": [14.6, 14.6], "Breakout-v5": [1.7, 1.7], "Boxing-v5": [60.1, 60.1], "Freeway-v5": [14.8, 14.8]}
+    assert full_length.aggregate_table({"dqn": scores}).rows == [["dqn", "75% (75% to 75%)", "75%", "162%", "2 of 4"]]
+
+
+@pytest.mark.on_request
+@pytest.mark.parametrize(("recipe", "part", "runs"), PARTS)
+def test_a_trial_runs_to_its_table(recipe, part, runs):
+    assert len(table_rows(call(recipe.main, *part, "--trial", "--workers", 2, draw=True))) > 3

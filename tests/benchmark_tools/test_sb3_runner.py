@@ -1,0 +1,63 @@
+"""Stable-Baselines3 runs from our flags, and its runs are reported like ours."""
+
+import json
+
+import pytest
+from harness import only_run, record, scalars
+from made_up_runs import add_run, call, report
+
+from benchmark import sb3
+
+pytestmark = pytest.mark.usefixtures("cwd")
+FLAGS = ["--num-envs", 4, "--total-timesteps", 80, "--learning-starts", 40, "--train-frequency", 2, "--batch-size", 8]
+FLAGS += ["--hidden-sizes", 8, 8, "--eval-episodes", 2, "--env-id", "toy_envs:Toy-v0", "--buffer-size", 100]
+
+
+def toy(action="discrete"):
+    return ["--env-kwargs", json.dumps({"observation": "vector", "action": action, "lengths": [5]})]
+
+
+@pytest.mark.parametrize(("script", "action"), [("dqn", "discrete"), ("sac_continuous", "box")])
+def test_a_run_has_our_steps_updates_and_tags_and_enters_a_report(script, action, cwd, monkeypatch):
+    monkeypatch.setenv("WANDB_TAGS", "peer")
+    result = call(sb3.main, "--script", script, *FLAGS, *toy(action))
+    assert result.code == 0, result.err
+    stored, logged = record(only_run()), scalars(only_run())
+    assert [stored[key] for key in ("status", "global_step", "updates", "tags")] == ["finished", 80, 20, ["peer"]]
+    assert logged["charts/episodic_length"][:5] == [(17, 5), (18, 5), (19, 5), (20, 5), (37, 5)]
+    assert len(stored["eval_returns"]) == 2
+    last = [value for step, value in logged["charts/episodic_return"] if step > 72]
+    add_run(cwd / "runs", "ours", 3, env_id="toy_envs:Toy-v0")
+    entry = report(cwd / "runs", filters=("sb3?tag=peer", "dqn?tag=ours")).entry["toy_envs:Toy-v0", "return"]
+    assert entry["baseline_values"] == [pytest.approx(sum(last) / len(last))]
+
+
+def test_an_interrupted_run_starts_over_in_its_folder(monkeypatch):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch:
+        patch.setattr("cleanrl_scripts.dqn.evaluate", interrupt)
+        assert call(sb3.main, "--script", "dqn", *FLAGS, *toy()).code == 130
+    assert record(only_run())["status"] == "interrupted"
+    assert call(sb3.main, "--resume", only_run()).code == 0
+    assert record(only_run())["status"] == "finished"
+    assert len(scalars(only_run())["charts/episodic_return"]) == 16
+    assert "finished already" in call(sb3.main, "--resume", only_run()).out
+
+
+@pytest.mark.parametrize(
+    ("words", "cause"),
+    [
+        ([], "give --script"),
+        (["--script", "dqn", "--track"], "--track has no effect"),
+        (["--script", "dqn", "--gamma", 2], "--gamma must be"),
+        (["--script", "dqn", "--env-id", "Pendulum-v1"], "needs Discrete actions"),
+        (["--resume", "nowhere"], "a run folder of benchmark.sb3"),
+    ],
+)
+def test_bad_input_is_named_and_leaves_no_folder(words, cause, cwd):
+    result = call(sb3.main, *words)
+    assert result.code == 2
+    assert cause in result.err
+    assert not (cwd / "runs").exists()

@@ -1,0 +1,96 @@
+"""The speed tools give both sides the same work and report it truly. No test here depends on a time."""
+
+import importlib
+from collections import Counter
+
+import numpy as np
+import pytest
+from made_up_runs import call
+
+from benchmark import emulator, peers, scaling, speed, trainee, turns
+from benchmark.cli import UsageError
+
+
+def finished(library="ours", rates=(100, 100, 100), updates=100, one_core=False):
+    seconds = Counter(dict(zip(turns.PARTS, [0.1, 0.7, 0.15, 0.05], strict=True)))
+    return turns.Trainer(library, "dqn", {"env_id": "Toy"}, one_core, list(rates), seconds, 1000, updates, 0.5, 3)
+
+
+@pytest.mark.parametrize(("target", "word"), [(2, "met"), (2.1, "missed")])
+def test_the_ratio_is_the_median_over_turns(target, word):
+    peer = finished("SB3", [50, 100, 400], one_core=True)
+    match = speed.Match(finished(rates=[150, 200, 400]), finished(rates=[1, 2, 3]), peer, target)
+    (row,) = speed.speed_table([match]).rows
+    assert row == ["dqn", "Toy", "200", "2", "SB3, one core", "100", "2.00x", "1.50 to 2.50", f"{target}x, {word}"]
+    assert speed.profile_table([match]).rows[1] == ["dqn", "100", "700", "150", "50", "0.50 GB", "3.0 s"]
+
+
+def test_a_side_that_makes_fewer_updates_is_refused():
+    with pytest.raises(UsageError, match="updates per step differ"):
+        speed.check_same_work([finished(updates=90), finished("SB3")])
+
+
+def test_a_nested_call_is_charged_to_its_own_part(monkeypatch):
+    class Learner:
+        def train(self):
+            self.sample()
+
+        def sample(self):
+            pass
+
+    monkeypatch.setattr(trainee.time, "perf_counter", iter([0, 1, 3, 7, 15]).__next__)
+    stopwatch, learner = trainee.Stopwatch(), Learner()
+    stopwatch.watch(trainee.NETWORKS, learner, "train")
+    stopwatch.watch(trainee.BUFFER, learner, "sample")
+    learner.train()
+    monkeypatch.undo()
+    assert stopwatch.seconds == {"Environments": 0, "Networks": 10, "Buffer": 4, "The rest": 1}
+
+
+@pytest.mark.parametrize("task", speed.TASKS, ids=lambda task: f"{task.peer}-{task.peer_script}")
+def test_a_peer_gets_our_network_batch_and_updates(task):
+    import jax
+
+    script = importlib.import_module(f"cleanrl_scripts.{task.peer_script}")
+    args = script.Args(**task.flags | {"num_envs": 8, "buffer_size": 80})
+    if "hidden_sizes" in task.flags:
+        args.hidden_sizes = tuple(args.hidden_sizes)
+    peer, envs = peers.make_agent(task.peer, script, args), script.make_envs(args)
+    ours = script.agent_arrays(script.Agent(args, envs.single_observation_space, envs.single_action_space))
+    size = sum(array.size for name, array in ours.items() if name.startswith(("policy/", "critics/")))
+    if task.peer == "SB3":
+        networks = [peer.actor, peer.critic] if "sac" in script.SCRIPT else [peer.q_net]
+        peer_size = sum(weight.numel() for network in networks for weight in network.parameters())
+    else:
+        states = [peer.policy.qf_state] + ([peer.policy.actor_state] if "sac" in script.SCRIPT else [])
+        peer_size = sum(leaf.size for state in states for leaf in jax.tree.leaves(state.params))
+    assert (peer_size, peer.batch_size, peer.n_envs) == (size, args.batch_size, 8)
+    assert peer.gradient_steps / (8 * peer.train_freq.frequency) == pytest.approx(1 / args.train_frequency)
+
+
+def test_a_race_runs_both_sides_and_counts_their_work():
+    flags = {"num_envs": 8, "train_frequency": 4}
+    trainers = [turns.Trainer("ours", "dqn", flags, one_core=True), turns.Trainer("SB3", "dqn", flags)]
+    turns.race(trainers, turns=2, seconds=0)
+    for trainer in trainers:
+        assert (len(trainer.rates), trainer.steps, trainer.updates) == (2, 16, 4)
+        assert all(trainer.seconds[part] > 0 for part in turns.PARTS)
+
+
+def test_a_trainer_that_dies_shows_its_output():
+    with pytest.raises(UsageError, match="cannot make Nothing-v0"):
+        turns.race([turns.Trainer("ours", "dqn_jax", {"env_id": "Nothing-v0"})], turns=2, seconds=0)
+
+
+@pytest.mark.parametrize("name", scaling.BUFFERS)
+def test_sampling_is_timed_on_a_full_buffer(name):
+    script, rng = importlib.import_module(f"cleanrl_scripts.{name}"), np.random.default_rng(0)
+    buffer = scaling.full_buffer(script, 400, rng)
+    assert getattr(buffer, "frames" if "atari" in name else "observations").reshape(400, -1).any(1).all()
+    assert len(scaling.sampling_times(name, [200, 400], repeats=2)) == 2
+
+
+def test_the_emulator_table_has_both_phases_of_each_script():
+    result = call(emulator.main, "--num-envs", 1, "--blocks", 2, "--block-size", 3)
+    assert result.code == 0
+    assert (result.out.count("before learning"), result.out.count("sampling and transferring")) == (3, 3)

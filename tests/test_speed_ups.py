@@ -1,0 +1,83 @@
+"""What makes the scripts fast leaves their results, and the program around them, as they were."""
+
+import os
+from contextlib import ExitStack
+
+import numpy as np
+import pytest
+import torch
+from harness import ALL, PIXEL, RAINBOW, SAC, TORCH, each, script, tiny_args, train
+
+from benchmark.syncs import count_syncs
+
+
+@each(["dqn_atari", "rainbow_atari"])
+def test_a_wide_linear_layer_is_a_linear_layer(name):
+    plain, wide = torch.nn.Linear(50, 7), script(name).WideLinear(50, 7)
+    wide.load_state_dict(plain.state_dict())
+    features, results = torch.randn(3, 50, requires_grad=True), []
+    for layer in (plain, wide):
+        output = layer(features)
+        results.append([output, *torch.autograd.grad(output.square().sum(), [features, *layer.parameters()])])
+    torch.testing.assert_close(*results)
+
+
+@pytest.mark.parametrize("features", [1, 5])
+def test_a_packed_batch_unpacks_to_itself(features):
+    module, rng = script("dqn_jax"), np.random.default_rng(0)
+    observations, following = rng.normal(size=(2, 3, features)).astype(np.float32)
+    batch = module.Batch(observations, np.array([0, 9999, 2]), np.float32([-1, 0, 0.5]), following, np.arange(3) == 1)
+    np.testing.assert_equal(module.unpack(module.pack(batch), features), batch)
+
+
+@each(ALL)
+def test_only_the_small_default_networks_keep_to_one_thread(name):
+    module = script(name)
+    assert module.is_small(module.Args()) == (name not in PIXEL + SAC)
+
+
+def flushes_denormals():
+    return torch.tensor(1e-30).mul(1e-10).item() == 0
+
+
+@each(TORCH)
+@pytest.mark.parametrize("chosen", [False, True])
+def test_torchs_settings_last_for_the_run_and_heed_the_users_threads(name, chosen, monkeypatch, cwd):
+    if not chosen:
+        monkeypatch.delenv("OMP_NUM_THREADS")
+    seen = []
+    monkeypatch.setattr(script(name), "train", lambda *_: seen.append((torch.get_num_threads(), flushes_denormals())))
+    with ExitStack() as stack:
+        stack.callback(torch.set_num_threads, torch.get_num_threads())
+        torch.set_num_threads(2)
+        train(name, eval_episodes=0)
+        assert seen == [(2 if chosen or name in PIXEL else 1, True)]
+        assert (torch.get_num_threads(), flushes_denormals()) == (2, False)
+
+
+@pytest.mark.parametrize(("has_gpu", "threads"), [(False, "1"), (True, None)])
+def test_jax_keeps_its_threads_beside_a_gpu_and_a_missed_gpu_is_named(has_gpu, threads, monkeypatch, cwd, capsys):
+    module, seen = script("dqn_jax"), []
+    monkeypatch.setattr(module.shutil, "which", lambda program: has_gpu)
+    monkeypatch.setattr(module, "train", lambda *_: seen.append(os.environ.get("PJRT_NPROC")))
+    train("dqn_jax", eval_episodes=0)
+    assert seen == [threads]
+    assert "PJRT_NPROC" not in os.environ
+    assert ("not using the GPU" in capsys.readouterr().err) == has_gpu
+
+
+def syncs(name):
+    flags = {"train_frequency": 2} | ({} if name in SAC else {"start_e": 0.0, "end_e": 0.0})
+    return count_syncs(script(name), tiny_args(name, eval_episodes=0, **flags))
+
+
+@each(ALL)
+def test_the_host_waits_only_for_actions_priorities_and_logs(name, cwd):
+    assert syncs(name) == (2, 3 if name in RAINBOW else 1, 8 if name in SAC else 2)
+
+
+@each(["dqn", "dqn_jax"])
+def test_a_stray_read_is_counted(name, monkeypatch, cwd):
+    update = script(name).Agent.update
+    monkeypatch.setattr(script(name).Agent, "update", lambda *args: {"loss": float(update(*args)["td_loss"])})
+    assert syncs(name).reads == 3
