@@ -21,7 +21,8 @@ from typing import Any
 
 import tyro
 from filelock import FileLock, Timeout
-from tensorboard.summary import Writer
+from tensorboard.compat.proto.event_pb2 import Event
+from tensorboard.summary.writer.record_writer import RecordWriter
 
 from . import peers
 from .cli import Parser, UsageError, exit_with, require
@@ -52,28 +53,32 @@ def stored_run(record: dict[str, Any]) -> tuple[Any, Any, list[str]]:
     return script, script.Args(**flags), record["tags"]
 
 
-def train(script: Any, args: Any, agent: Any, folder: Path, log: Writer) -> dict[str, Any]:
+def train(script: Any, args: Any, agent: Any, folder: Path, events: RecordWriter) -> dict[str, Any]:
     """Trains, evaluates as the script does, and returns the results for run.json."""
     from stable_baselines3.common.callbacks import BaseCallback
+
+    def log(tag: str, value: float, step: int) -> None:
+        summary = {"value": [{"tag": tag, "simple_value": value}]}
+        events.write(Event(wall_time=time.time(), step=step, summary=summary).SerializeToString())
 
     class Logging(BaseCallback):
         def _on_step(self) -> bool:
             for step, info in enumerate(self.locals["infos"], self.num_timesteps - args.num_envs + 1):
                 if episode := info.get("episode"):
-                    log.add_scalar("charts/episodic_return", episode["r"], step)
-                    log.add_scalar("charts/episodic_length", episode["l"], step)
+                    log("charts/episodic_return", episode["r"], step)
+                    log("charts/episodic_length", episode["l"], step)
             if self.num_timesteps % script.LOG_PERIOD < args.num_envs:
-                log.add_scalar("charts/SPS", self.num_timesteps / (time.monotonic() - start), self.num_timesteps)
+                log("charts/SPS", self.num_timesteps / (time.monotonic() - start), self.num_timesteps)
             return True
 
     start = time.monotonic()
     agent.learn(args.total_timesteps, Logging())
     steps, runtime_s = agent.num_timesteps, time.monotonic() - start
-    log.add_scalar("charts/SPS", steps / runtime_s, steps)
+    log("charts/SPS", steps / runtime_s, steps)
     with closing(script.make_eval_env(args)) as env:
         returns = script.evaluate(args, env, lambda seen: agent.predict(seen, deterministic=True)[0][()], folder)
     for step, value in enumerate(returns, steps + 1):
-        log.add_scalar("eval/episodic_return", value, step)
+        log("eval/episodic_return", value, step)
     return {"global_step": steps, "updates": agent._n_updates, "runtime_s": runtime_s, "eval_returns": returns}
 
 
@@ -107,8 +112,10 @@ def sb3(options: argparse.Namespace) -> int:
         record["status"] = "failed"
         stack.callback(signal.signal, signal.SIGTERM, signal.signal(signal.SIGTERM, lambda *_: sys.exit(143)))
         try:
-            with closing(Writer(str(folder))) as log:
-                record |= train(script, args, agent, folder, log) | {"status": "finished"}
+            with (folder / f"events.out.tfevents.{time.time():.6f}").open("wb", buffering=0) as file:
+                events = RecordWriter(file)
+                events.write(Event(wall_time=time.time(), file_version="brain.Event:2").SerializeToString())
+                record |= train(script, args, agent, folder, events) | {"status": "finished"}
         except (KeyboardInterrupt, SystemExit) as stop:
             record["status"] = "failed" if isinstance(stop, script.Exit) else "interrupted"
             raise
@@ -120,7 +127,8 @@ def main(argv: Sequence[str] | None = None) -> None:
     parser = Parser(__doc__)
     parser.add_argument("--script", choices=SCRIPTS, help="whose flags and defaults to take")
     parser.add_argument("--resume", type=Path, metavar="RUN_DIR", help="start an unfinished run over")
-    options, options.flags = parser.parse_known_args(argv)
+    options, flags = parser.parse_known_args(argv)
+    options.flags = flags
     exit_with(sb3, options)
 
 

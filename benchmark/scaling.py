@@ -39,14 +39,16 @@ def full_buffer(script: Any, size: int, rng: np.random.Generator) -> Any:
     space = Box(0, 255, (4, 84, 84), np.uint8) if is_pixel else Box(-1, 1, (4,))
     buffer, zeros = script.ReplayBuffer(args, space, Discrete(2)), np.zeros(args.num_envs, int)
     observations = np.broadcast_to(space.sample(), (args.num_envs, *space.shape))
-    values = {"observations": observations, "next_observations": observations}
-    values |= {"actions": zeros, "rewards": zeros, "scores": zeros}
-    row = getattr(script, "Step", script.Batch)
     if is_pixel:
         buffer.begin_episodes(np.arange(args.num_envs), observations)
     for _ in range(buffer.rows):
-        values["ended"] = values["terminated"] = rng.random(args.num_envs) < 0.005
-        buffer.add(row(*(values[name] for name in row._fields)))
+        ended = rng.random(args.num_envs) < 0.005
+        if is_pixel:
+            buffer.add(script.Step(zeros, observations, observations, zeros, zeros, ended, ended))
+        elif script.SCRIPT == "rainbow":
+            buffer.add(observations, zeros, zeros, observations, ended, ended)
+        else:
+            buffer.add(script.Batch(observations, zeros, zeros, observations, ended))
     return buffer
 
 

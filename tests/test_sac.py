@@ -36,18 +36,12 @@ def to_flax(mlp):
 
 
 @each(SAC)
-def test_the_twin_critics_start_apart(name):
-    agent = script(name).Agent(tiny_args(name), Box(-9, 9, (5,)), Box(-1, 1, (3,)))
-    metrics = agent.update(random_batch(5, 3)[0], 0, False)
-    assert float(metrics["qf1_values"]) != pytest.approx(float(metrics["qf2_values"]))
-
-
-@each(SAC)
 @pytest.mark.parametrize(("actor_steps", "sync"), [(0, True), (3, False)])
 def test_an_update_moves_the_actor_and_the_targets_only_when_asked(name, actor_steps, sync):
     agent = script(name).Agent(tiny_args(name), Box(-9, 9, (5,)), Box(-1, 1, (3,)))
     before = {key: array.copy() for key, array in script(name).agent_arrays(agent).items()}
-    agent.update(random_batch(5, 3)[0], actor_steps, sync)
+    metrics = agent.update(random_batch(5, 3)[0], actor_steps, sync)
+    assert float(metrics["qf1_values"]) != pytest.approx(float(metrics["qf2_values"]))  # the twins start apart
     after = script(name).agent_arrays(agent)
     moved = {key.split("/")[0] for key in before if not np.array_equal(before[key], after[key])}
     assert moved & {"policy", "critics", "targets"} == {"critics", "targets" if sync else "policy"}

@@ -67,7 +67,7 @@ def test_jax_keeps_its_threads_beside_a_gpu_and_a_missed_gpu_is_named(has_gpu, t
 
 
 def syncs(name):
-    flags = {"train_frequency": 2} | ({} if name in SAC else {"start_e": 0.0, "end_e": 0.0})
+    flags = {"train_frequency": 2, "total_timesteps": 120} | ({} if name in SAC else {"start_e": 0.0, "end_e": 0.0})
     return count_syncs(script(name), tiny_args(name, eval_episodes=0, **flags))
 
 

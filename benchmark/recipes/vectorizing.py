@@ -43,7 +43,7 @@ def tabulate(study: Study, arms: list[Arm]) -> list[Table]:
     study.report("curves", arms, list(TOLERANCES))
     rows, seeds = [], []
     for (env_id, tolerance), published in zip(TOLERANCES.items(), CLEANRL[arms[0].module.split(".")[1]], strict=True):
-        verdicts = {}
+        verdicts: dict[tuple, dict] = {}
         for candidate in arms[1:]:
             pair, name = [arms[0], candidate], f"{candidate.name}-{env_id}"
             verdicts |= study.report(name, pair, [env_id], "--return-tolerance", str(tolerance))

@@ -1,11 +1,10 @@
 """The speed tools give both sides the same work and report it truly. No test here depends on a time."""
 
-import importlib
 from collections import Counter
 
 import numpy as np
 import pytest
-from made_up_runs import call
+from harness import only_run, record, scalars, script, tiny_args
 
 from benchmark import emulator, peers, scaling, speed, trainee, turns
 from benchmark.cli import UsageError
@@ -51,21 +50,21 @@ def test_a_nested_call_is_charged_to_its_own_part(monkeypatch):
 def test_a_peer_gets_our_network_batch_and_updates(task):
     import jax
 
-    script = importlib.import_module(f"cleanrl_scripts.{task.peer_script}")
-    args = script.Args(**task.flags | {"num_envs": 8, "buffer_size": 80})
+    module = script(task.peer_script)
+    args = module.Args(**task.flags | {"num_envs": 2, "buffer_size": 80})
     if "hidden_sizes" in task.flags:
         args.hidden_sizes = tuple(args.hidden_sizes)
-    peer, envs = peers.make_agent(task.peer, script, args), script.make_envs(args)
-    ours = script.agent_arrays(script.Agent(args, envs.single_observation_space, envs.single_action_space))
+    peer, envs = peers.make_agent(task.peer, module, args), module.make_envs(args)
+    ours = module.agent_arrays(module.Agent(args, envs.single_observation_space, envs.single_action_space))
     size = sum(array.size for name, array in ours.items() if name.startswith(("policy/", "critics/")))
     if task.peer == "SB3":
-        networks = [peer.actor, peer.critic] if "sac" in script.SCRIPT else [peer.q_net]
+        networks = [peer.actor, peer.critic] if "sac" in module.SCRIPT else [peer.q_net]
         peer_size = sum(weight.numel() for network in networks for weight in network.parameters())
     else:
-        states = [peer.policy.qf_state] + ([peer.policy.actor_state] if "sac" in script.SCRIPT else [])
+        states = [peer.policy.qf_state] + ([peer.policy.actor_state] if "sac" in module.SCRIPT else [])
         peer_size = sum(leaf.size for state in states for leaf in jax.tree.leaves(state.params))
-    assert (peer_size, peer.batch_size, peer.n_envs) == (size, args.batch_size, 8)
-    assert peer.gradient_steps / (8 * peer.train_freq.frequency) == pytest.approx(1 / args.train_frequency)
+    assert (peer_size, peer.batch_size, peer.n_envs) == (size, args.batch_size, 2)
+    assert peer.gradient_steps / (2 * peer.train_freq.frequency) == pytest.approx(1 / args.train_frequency)
 
 
 def test_a_race_runs_both_sides_and_counts_their_work():
@@ -84,13 +83,15 @@ def test_a_trainer_that_dies_shows_its_output():
 
 @pytest.mark.parametrize("name", scaling.BUFFERS)
 def test_sampling_is_timed_on_a_full_buffer(name):
-    script, rng = importlib.import_module(f"cleanrl_scripts.{name}"), np.random.default_rng(0)
-    buffer = scaling.full_buffer(script, 400, rng)
+    buffer = scaling.full_buffer(script(name), 400, np.random.default_rng(0))
     assert getattr(buffer, "frames" if "atari" in name else "observations").reshape(400, -1).any(1).all()
     assert len(scaling.sampling_times(name, [200, 400], repeats=2)) == 2
 
 
-def test_the_emulator_table_has_both_phases_of_each_script():
-    result = call(emulator.main, "--num-envs", 1, "--blocks", 2, "--block-size", 3)
-    assert result.code == 0
-    assert (result.out.count("before learning"), result.out.count("sampling and transferring")) == (3, 3)
+@pytest.mark.parametrize("name", ["dqn_atari_jax", "rainbow_atari"])
+def test_the_emulator_is_raced_by_a_loop_that_samples_and_never_learns(name, cwd):
+    flags = {"num_envs": 1, "total_timesteps": 23, "learning_starts": 4, "train_frequency": 1, "eval_episodes": 0}
+    args = tiny_args(name, env_id="Breakout-v5", **flags)
+    assert len(emulator.time_blocks(script(name), args, block=10)) == 2
+    assert record(only_run())["updates"] == 19
+    assert "losses/td_loss" not in scalars(only_run())
