@@ -29,11 +29,11 @@ def free_learner(script: Any) -> type:
 
     class Agent(script.Agent):
         def transfer(self, *arrays: np.ndarray) -> None:
-            if hasattr(script, "jax"):
-                script.jax.block_until_ready(script.jax.device_put(arrays, may_alias=False))
-            else:
-                for array in arrays:
-                    script.to_device(array, self.device).clone()  # on a CPU, the copy stands in for the transfer
+            for array in arrays:
+                if hasattr(script, "jax"):
+                    script.jax.device_put(array)
+                else:  # torch shares memory with NumPy on a CPU, so a copy stands in for the transfer
+                    script.to_device(array.copy() if self.device.type == "cpu" else array, self.device)
 
         def act(self, observations: np.ndarray) -> np.ndarray:
             self.transfer(observations)
@@ -61,8 +61,9 @@ def time_blocks(script: Any, args: Any, block: int) -> list[tuple[float, float]]
     def timed(run: Any) -> bool:
         stamps.append(time.perf_counter())
         if len(stamps) == block + 2:  # The first step is not counted: the emulator made it during the pause.
-            time.sleep(0.05)  # for the step that the loop has just sent
             actions = rng.integers(bare.single_action_space.n, size=(block, args.num_envs))
+            for row in actions[:2]:  # untimed, while the step that the loop has just sent ends
+                bare.step(row)
             start = time.perf_counter()
             for row in actions:
                 bare.step(row)
@@ -100,7 +101,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     parser = Parser(__doc__)
     parser.add_argument("--num-envs", type=at_least(1), default=8, help="environments (8)")
     parser.add_argument("--block-size", type=at_least(2), default=50, help="vector steps in a turn (50)")
-    parser.add_argument("--blocks", type=at_least(2), default=25, help="turns of each side (25)")
+    parser.add_argument("--blocks", type=at_least(2), default=15, help="turns of each side (15)")
     exit_with(emulator, parser.parse(argv))
 
 

@@ -1,0 +1,12 @@
+site_name: cleanrl-scripts
+theme: readthedocs
+validation:
+  omitted_files: warn
+  anchors: warn
+nav:
+  - index.md
+  - Algorithms: [dqn.md, rainbow.md, sac.md]
+  - Use: [num-envs.md, environments.md, runs.md, coming-from-cleanrl.md]
+  - Change and compare: [tutorial.md, regression-reports.md, sweeps.md]
+  - Measurements: [results.md, speed.md]
+  - Reference: [file-formats.md, contributing.md]

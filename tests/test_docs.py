@@ -1,0 +1,116 @@
+"""The commands and snippets in the README and the manual work as they are written."""
+
+import importlib
+import json
+import os
+import re
+import shlex
+import shutil
+import subprocess
+import sys
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+import torch
+import tyro
+from harness import ALL, ROOT, record, script
+
+pytestmark = pytest.mark.usefixtures("cwd")
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+TUTORIAL = ROOT / "docs" / "tutorial.md"
+
+
+def blocks(page, language):
+    return re.findall(rf"(?ms)^```(?:{language})\n(.*?)^```", page.read_text(encoding="utf-8"))
+
+
+def commands():
+    """Each script's or tool's name with its flags, from fenced blocks and from inline code."""
+    for page in set(PAGES) - {TUTORIAL}:
+        lines = "".join(blocks(page, "sh|bash")).replace("\\\n", " ").splitlines()
+        for line in lines + re.findall(r"`(python [^`]+)`", page.read_text(encoding="utf-8")):
+            launch = r"(?:python|uv run) (?:-m (?:cleanrl_scripts\.)?([\w.]+)|(?:cleanrl_scripts/)?(\w+)\.py)(.*)"
+            if (match := re.search(launch, line)) and match[1] != "pip":
+                flags = shlex.split(match[3].replace("--seed N", "--seed 1"), comments=True)
+                yield match[1] or match[2], " ".join(map(shlex.quote, flags))
+
+
+COMMANDS = sorted(set(commands()))
+
+
+def cartpole_run():
+    flags = {"total_timesteps": 40, "learning_starts": 20, "eval_episodes": 1, "keep_checkpoint": True}
+    return script("dqn").main(script("dqn").Args(**flags))
+
+
+def test_every_script_has_a_command_and_every_command_a_test():
+    assert {name for name, _ in COMMANDS if not name.startswith("benchmark.")} == set(ALL)
+
+
+@pytest.mark.parametrize(("name", "flags"), [command for command in COMMANDS if command[0] in ALL])
+def test_a_scripts_command_runs_with_a_tiny_budget(name, flags, monkeypatch, capsys):
+    monkeypatch.setenv("SDL_VIDEODRIVER", "dummy")
+    monkeypatch.setattr(script(name), "EVAL_STEP_LIMIT", 5)
+    Path("my_envs.py").write_text(blocks(ROOT / "docs" / "environments.md", "python")[0])
+    words = shlex.split(flags.replace("$RUN", str(cartpole_run())) if "$RUN" in flags else flags)
+    args = tyro.cli(script(name).Args, args=words)
+    if args.eval:
+        script(name).main(args)
+        assert "mean_return" in capsys.readouterr().out
+    elif args.resume:
+        extended = "--total-timesteps" in words
+        folder = script(name).main(replace(args, total_timesteps=60) if extended else args)
+        assert record(folder)["global_step"] == (60 if extended else 40)
+    else:
+        tiny = {"num_envs": 1, "total_timesteps": 40, "learning_starts": 30, "buffer_size": 100, "batch_size": 2}
+        assert record(script(name).main(replace(args, **tiny, eval_episodes=1)))["updates"] > 0
+
+
+@pytest.mark.parametrize(("name", "flags"), [command for command in COMMANDS if command[0] not in ALL and command[1]])
+def test_a_tool_accepts_its_commands_flags(name, flags, monkeypatch):
+    tool, parsed = importlib.import_module(name), []
+    owner = importlib.import_module("benchmark.recipes.study") if "recipes" in name else tool
+    monkeypatch.setattr(owner, "exit_with", lambda _, options: parsed.append(options))
+    tool.main(shlex.split(flags))
+    (options,) = parsed
+    if name == "benchmark.sb3":
+        tool.new_run(options.script, options.flags)
+
+
+def test_every_tool_that_is_named_exists():
+    assert all(callable(importlib.import_module(name).main) for name, _ in COMMANDS if name not in ALL)
+
+
+def test_the_deployment_snippet_takes_a_step(monkeypatch):
+    shutil.copytree(cartpole_run(), "path/to/run")
+    monkeypatch.setitem(sys.modules, "dqn", script("dqn"))
+    (snippet,) = blocks(ROOT / "docs" / "runs.md", "python")
+    exec(snippet, names := {})
+    assert names["reward"] == 1
+
+
+def test_the_tutorial_leads_to_double_dqn_and_a_verdict(cwd, monkeypatch):
+    def shell(text):
+        path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+        subprocess.run(["bash", "-ec", text], check=True, env=os.environ | {"PATH": path, "PYTHONPATH": str(ROOT)})
+
+    (cwd / "cleanrl_scripts").symlink_to(ROOT / "cleanrl_scripts")
+    copy, *steps = blocks(TUTORIAL, "sh")
+    shell(copy)
+    lines = blocks(TUTORIAL, "diff")[0].splitlines(keepends=True)
+    old, new = ("".join(line[1:] for line in lines if line[0] in marks) for marks in (" -", " +"))
+    text = Path("double_dqn.py").read_text()
+    assert text.count(old) == 1
+    Path("double_dqn.py").write_text(text.replace(old, new))
+
+    monkeypatch.syspath_prepend(cwd)
+    double = importlib.import_module("double_dqn")
+    online, target = (lambda _, q=q: torch.tensor([q]) for q in ([1.0, 2.0], [10.0, 6.0]))
+    batch = double.Batch(None, torch.tensor([0]), torch.tensor([0.0]), None, torch.tensor([False]))
+    assert double.td_loss(double.Args(gamma=0.5), online, target, batch)[0] == (0.5 * 6 - 1) ** 2
+
+    shell("".join(steps).replace("60000", "1200").replace("--num-seeds 5", "--num-seeds 1"))
+    verdicts = json.loads(Path("figures/double-dqn.json").read_text())["verdicts"]
+    assert [(len(entry["baseline_values"]), len(entry["candidate_values"])) for entry in verdicts] == [(1, 1)] * 2
+    assert Path("figures/double-dqn.html").exists()
