@@ -7,6 +7,7 @@ os.environ.update(WANDB_MODE="offline", WANDB_ERROR_REPORTING="false", WANDB_SIL
 os.environ.pop("WANDB_TAGS", None)
 
 import pytest
+import submitit  # noqa: F401  (its import closes all log handlers, and a later one from JAX would close pytest's stderr)
 
 
 @pytest.fixture

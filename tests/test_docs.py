@@ -18,6 +18,7 @@ from harness import ALL, ROOT, record, script
 
 pytestmark = pytest.mark.usefixtures("cwd")
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+NOT_OURS = {"pip", "cleanrl_utils.benchmark", "openrlbenchmark.rlops"}
 TUTORIAL = ROOT / "docs" / "tutorial.md"
 
 
@@ -31,7 +32,7 @@ def commands():
         lines = "".join(blocks(page, "sh|bash")).replace("\\\n", " ").splitlines()
         for line in lines + re.findall(r"`(python [^`]+)`", page.read_text(encoding="utf-8")):
             launch = r"(?:python|uv run) (?:-m (?:cleanrl_scripts\.)?([\w.]+)|(?:cleanrl_scripts/)?(\w+)\.py)(.*)"
-            if (match := re.search(launch, line)) and match[1] != "pip":
+            if (match := re.search(launch, line)) and match[1] not in NOT_OURS:
                 flags = shlex.split(match[3].replace("--seed N", "--seed 1"), comments=True)
                 yield match[1] or match[2], " ".join(map(shlex.quote, flags))
 
@@ -64,7 +65,8 @@ def test_a_scripts_command_runs_with_a_tiny_budget(name, flags, monkeypatch, cap
         assert record(folder)["global_step"] == (60 if extended else 40)
     else:
         tiny = {"num_envs": 1, "total_timesteps": 40, "learning_starts": 30, "buffer_size": 100, "batch_size": 2}
-        assert record(script(name).main(replace(args, **tiny, eval_episodes=1)))["updates"] > 0
+        tiny |= {"train_frequency": 5, "gradient_steps": 1}
+        assert record(script(name).main(replace(args, **tiny, eval_episodes=1)))["updates"] == 2
 
 
 @pytest.mark.parametrize(("name", "flags"), [command for command in COMMANDS if command[0] not in ALL and command[1]])
