@@ -17,7 +17,7 @@ from unittest.mock import patch
 
 import numpy as np
 
-from .cli import Parser, at_least, exit_with
+from .cli import Parser, at_least, exit_with, require
 from .machine import cores, processor
 from .memory import SCRIPTS
 from .tables import Table
@@ -81,6 +81,7 @@ def time_blocks(script: Any, args: Any, block: int) -> list[tuple[float, float]]
 
 
 def emulator(options: argparse.Namespace) -> int:
+    require("torch,jax", "torch", "flax")
     steps, rows = options.blocks * (options.block_size + 1) * options.num_envs, []
     phases = {"before learning": steps - 1, "sampling and transferring": 3 * options.num_envs}
     for name, (phase, learning_starts) in itertools.product(SCRIPTS, phases.items()):

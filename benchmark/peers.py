@@ -48,7 +48,7 @@ def make_agent(library: str, script: Any, args: Any) -> Any:
 
 
 def _dqn(library: str, peer: Any, envs: Any, args: Any, settings: dict[str, Any]) -> Any:
-    """The loss cannot be chosen: it is Huber's in SB3, and the square in SBX."""
+    """Both peers always use Huber's loss, and SB3 always measures the gradient's norm."""
     if library == "SB3":
         settings["max_grad_norm"] = args.max_grad_norm or math.inf
     elif args.hidden_sizes != args.hidden_sizes[:1] * 2:

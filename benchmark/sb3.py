@@ -29,8 +29,9 @@ from .cli import Parser, UsageError, exit_with, require
 from .layout import read_json, write_json
 
 SCRIPTS = ("dqn", "dqn_atari", "sac_continuous")
-# Flags that have no counterpart in the peer, or in this runner.
-UNSUPPORTED = ["loss", "policy_frequency", "track", "wandb_project_name", "wandb_entity", "torch_deterministic"]
+# What the peer always does, and flags that have no counterpart in it or in this runner.
+FIXED: dict[str, dict] = {"dqn": {"loss": "huber"}, "sac": {"policy_frequency": 1, "target_network_frequency": 1}}
+UNSUPPORTED = ["track", "wandb_project_name", "wandb_entity", "torch_deterministic"]
 UNSUPPORTED += ["compile", "save_model", "capture_video", "eval", "checkpoint_seconds", "keep_checkpoint"]
 
 
@@ -39,10 +40,12 @@ def new_run(name: str | None, flags: list[str]) -> tuple[Any, Any, list[str]]:
     if name is None:
         raise UsageError(f"give --script, one of {', '.join(SCRIPTS)}")
     script = importlib.import_module(f"cleanrl_scripts.{name}")
-    defaults = script.Args(exp_name="sb3")
+    fixed = FIXED["sac" if "sac" in name else "dqn"]
+    defaults = script.Args(exp_name="sb3", **fixed)
     args = tyro.cli(script.Args, args=flags, default=defaults)
-    if changed := [flag for flag in UNSUPPORTED if getattr(args, flag, None) != getattr(defaults, flag, None)]:
-        raise UsageError(f"--{changed[0].replace('_', '-')} has no effect on Stable-Baselines3; leave it out")
+    for flag in (*UNSUPPORTED, *fixed):
+        if getattr(args, flag) != getattr(defaults, flag):
+            raise UsageError(f"--{flag.replace('_', '-')} has no effect on Stable-Baselines3; leave it out")
     tags = (tag.strip() for tag in (*args.tags, *os.environ.get("WANDB_TAGS", "").split(",")))
     return script, args, list(dict.fromkeys(filter(None, tags)))
 

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 from gymnasium.spaces import Box, Discrete
 
-from .cli import Parser, at_least, exit_with
+from .cli import Parser, at_least, exit_with, require
 from .tables import Table
 from .turns import Trainer, add_turn_flags, describe_race, race
 
@@ -92,6 +92,7 @@ TABLES = {"num-envs": num_envs_table, "sampling": sampling_table, "async": async
 
 
 def scaling(args: argparse.Namespace) -> int:
+    require("torch,jax,mujoco", "torch", "flax", "mujoco")
     for name in args.tables:
         table = TABLES[name](args)
         print(f"{table.title}\n\n{table.markdown()}", flush=True)

@@ -14,7 +14,7 @@ from unittest.mock import patch
 
 import numpy as np
 
-from .cli import Parser, at_least, exit_with
+from .cli import Parser, at_least, exit_with, require
 from .tables import Table
 
 SCRIPTS = ["dqn", "dqn_jax", "dqn_atari", "dqn_atari_jax", "rainbow", "rainbow_atari"]
@@ -101,6 +101,7 @@ def count_syncs(script: Any, args: Any) -> Syncs:
 
 
 def syncs(options: argparse.Namespace) -> int:
+    require("torch,jax", "torch", "flax")
     rows, count = [], options.num_envs
     for name in SCRIPTS:
         script = importlib.import_module(f"cleanrl_scripts.{name}")

@@ -48,6 +48,7 @@ class Trainer:
         command = [sys.executable, "-m", f"{__package__}.trainee", self.library, self.script, json.dumps(flags)]
         cores = machine.cores()
         environment = {name: value for name, value in os.environ.items() if name not in machine.THREAD_VARIABLES}
+        environment["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"  # the trainers share the GPU, if there is one
         environment |= dict.fromkeys(machine.THREAD_VARIABLES, "1") if self.one_core else {}
         self.log = stack.enter_context((folder / f"{id(self)}.log").open("w+", errors="replace"))
         machine.Share(cores[-1:] if self.one_core else cores).pin_thread()

@@ -203,22 +203,22 @@ class Stepper:
     """Steps the environments in two halves, so that Atari's emulator threads run while the learner works."""
 
     def __init__(self, envs: VectorEnv) -> None:
-        self.envs = envs
+        self.envs, self.is_atari = envs, isinstance(envs.unwrapped, AtariVectorEnv)
+        self.emulator = envs if isinstance(envs, AtariVectorEnv) else None  # a wrapper has only `step`
         self.lives = np.zeros(envs.num_envs)
 
     def send(self, actions: np.ndarray) -> None:
         self.actions, self.env_actions = actions, to_env_actions(actions, self.envs.single_action_space)
-        if isinstance(self.envs, AtariVectorEnv):
-            self.envs.send(self.env_actions)
+        if self.emulator:
+            self.emulator.send(self.env_actions)
 
     def receive(self) -> Step:
-        if isinstance(self.envs, AtariVectorEnv):
-            observations, scores, terminated, truncated, info = self.envs.recv()
+        outcome = self.emulator.recv() if self.emulator else self.envs.step(self.env_actions)
+        observations, scores, terminated, truncated, info = outcome
+        life_lost, rewards = False, scores
+        if self.is_atari:
             life_lost = (info["lives"] < self.lives) & ~truncated  # after a truncation, these are a new game's lives
             self.lives, rewards = info["lives"], np.sign(scores)
-        else:
-            observations, scores, terminated, truncated, info = self.envs.step(self.env_actions)
-            life_lost, rewards = False, scores
         ended = terminated | truncated
         next_observations = true_next_observations(observations, ended, info)
         return Step(self.actions, observations, next_observations, scores, rewards, terminated | life_lost, ended)

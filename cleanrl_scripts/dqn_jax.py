@@ -225,7 +225,8 @@ class Agent:
         network = make_network(args, action_space)
         params = init_params(network, jax.random.key(args.seed), observation_space)
         clip = optax.clip_by_global_norm(args.max_grad_norm) if args.max_grad_norm else optax.identity()
-        optimizer = optax.chain(clip, optax.flatten(optax.adam(args.learning_rate)))  # flat: fewer arguments
+        adam = optax.flatten(optax.adam(args.learning_rate))  # one array for each moment, for the same reason as `pack`
+        optimizer = optax.chain(clip, adam)
         self.state = State(params, jax.tree.map(jnp.copy, params), optimizer.init(params))
 
         def update(state: State, packed: jax.Array) -> tuple[State, dict[str, jax.Array]]:

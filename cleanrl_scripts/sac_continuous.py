@@ -303,7 +303,8 @@ class Agent:
 
 def descend(optimizer: torch.optim.Optimizer, loss: Tensor) -> None:
     optimizer.zero_grad()
-    loss.backward(inputs=optimizer.param_groups[0]["params"])  # so that the actor's loss skips the critics' weights
+    weights = [weight for group in optimizer.param_groups for weight in group["params"]]
+    loss.backward(inputs=weights)  # so that the actor's loss skips the critics' weights
     optimizer.step()
 
 

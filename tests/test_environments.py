@@ -162,3 +162,19 @@ def test_truncation_bootstraps_and_termination_does_not(name):
         toy = {"truncate": truncate, "blind": True, "lengths": [1]}
         folder = train(name, toy, **flags | {"total_timesteps": steps})
         assert scalars(folder)[tag][-1][1] == pytest.approx(expected, rel=0.1)
+
+
+@each(PIXEL)
+def test_a_wrapped_atari_still_clips_rewards_and_counts_lives(name):
+    module, outcomes = script(name), []
+    for wrap in (lambda envs: envs, gym.vector.VectorWrapper):
+        envs = wrap(module.make_envs(module.Args(env_id="MsPacman-v5")))
+        envs.reset(seed=0)
+        stepper, steps = module.Stepper(envs), []
+        for _ in range(300):
+            stepper.send(np.zeros(1, int))
+            step = stepper.receive()
+            steps.append((step.scores[0], step.rewards[0], step.terminated[0] and not step.ended[0]))
+        outcomes.append(steps)
+    assert outcomes[0] == outcomes[1]
+    assert np.max(outcomes[1], axis=0).tolist() == [10, 1, True]

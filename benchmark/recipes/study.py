@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 
 from .. import git, rlops, slurm, sweep
 from ..cli import Parser, UsageError, at_least, exit_with
-from ..command import Command
+from ..command import Command, digest
 from ..compare import frozen
 from ..filters import parse_filters
 from ..folders import Folders
@@ -35,6 +35,13 @@ class Arm(NamedTuple):
     flags: dict[str, str]  # for each environment
     seeds: int
     edit: tuple[str, str] | None = None  # run a copy in which the first text is replaced by the second
+    uses: tuple[str, ...] = ()  # other modules that it depends on; without any, it runs from a copy
+
+
+def source(module: str) -> Path:
+    spec = importlib.util.find_spec(module)
+    assert spec and spec.origin
+    return Path(spec.origin)
 
 
 def trial_flags(env_id: str) -> str:
@@ -74,12 +81,15 @@ class Study:
     def seeds(self, arm: Arm) -> int:
         return 1 if self.options.trial else arm.seeds
 
+    def tag_of(self, arm: Arm) -> str:
+        """It changes with the arm's code and flags, so that no table takes in runs of another version."""
+        texts = [source(module).read_bytes() for module in (arm.module, *arm.uses)]
+        return f"{self.tag}-{digest(texts, arm.flags, arm.edit)}"
+
     def command(self, arm: Arm, env_id: str) -> Command:
         flags = f"{arm.flags[env_id]} {trial_flags(env_id) if self.options.trial else ''} --exp-name {arm.name}"
-        spec = importlib.util.find_spec(arm.module)
-        assert spec and spec.origin
-        command = Command([sys.executable, "-m", arm.module], shlex.split(flags), Path(spec.origin))
-        if not arm.module.startswith("cleanrl_scripts.") or "benchmark" in arm.module:
+        command = Command([sys.executable, "-m", arm.module], shlex.split(flags), source(arm.module))
+        if arm.uses:
             return command
         text = command.read_script().decode()
         if arm.edit and text.count(arm.edit[0]) != 1:
@@ -93,11 +103,11 @@ class Study:
             for env_id in arm.flags:
                 seeds = {"start_seed": 1, "num_seeds": self.seeds(arm)}
                 where = argparse.Namespace(env_ids=[env_id], runs_dir=self.runs_dir, **seeds)
-                jobs += sweep.make_jobs(where, self.command(arm, env_id), [self.tag], [], commit)
+                jobs += sweep.make_jobs(where, self.command(arm, env_id), [self.tag_of(arm)], [], commit)
         return sorted(jobs, key=lambda job: (job.seed, job.env_id))
 
     def filters(self, arms: Sequence[Arm]) -> list[str]:
-        return [f"{arm.name}?tag={self.tag}&cl={arm.name}" for arm in arms]
+        return [f"{arm.name}?tag={self.tag_of(arm)}&cl={arm.name}" for arm in arms]
 
     def results(self, arm: Arm, env_id: str) -> list[Result]:
         """In the order of their seeds. No table is made from some of the seeds."""

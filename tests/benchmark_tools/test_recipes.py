@@ -25,6 +25,14 @@ PARTS = [
 ]
 
 
+def study(name):
+    return Study(name, argparse.Namespace(trial=False, runs_dir="runs", output_dir="figures"))
+
+
+def add_arm(name, arm, **options):
+    add_group(study(name).runs_dir, study(name).tag_of(arm), name=arm.name, **options)
+
+
 def table_rows(result):
     assert result.code == 0, result.err
     return [[cell.strip() for cell in line.split("|")[1:-1]] for line in result.out.splitlines() if line[:1] == "|"]
@@ -41,17 +49,16 @@ def test_each_script_accepts_its_commands(recipe, part, runs):
 
 
 def test_the_control_makes_an_eighth_of_the_updates():
-    study = Study("x", argparse.Namespace(trial=False, runs_dir="runs", output_dir="figures"))
-    text = study.command(vectorizing.PARTS["jax"][2], "CartPole-v1").script.read_text()
+    text = study("x").command(vectorizing.PARTS["jax"][2], "CartPole-v1").script.read_text()
     assert "step % (args.train_frequency * args.num_envs) == 0" in text
 
 
-def test_the_vectorizing_table_judges_each_task_by_its_own_tolerance(cwd):
+def test_the_vectorizing_table_judges_each_task_by_its_own_tolerance():
+    one, eight = vectorizing.PARTS["torch"]
     for env_id in vectorizing.TOLERANCES:
-        where = {"runs": cwd / "runs" / "vectorizing-torch", "tag": "vectorizing-torch", "env_id": env_id}
-        add_group(**where, name="dqn-1", scores=[400, 401, 399, 400, 400])
-        collapse = [[20] * 100 + [500] * 100 + [200] * 100] if env_id == "MountainCar-v0" else [380]
-        add_group(**where, name="dqn-8", scores=[380, 381, 379, 380, *collapse], runtimes=[300] * 5)
+        add_arm("vectorizing-torch", one, env_id=env_id, scores=[400, 401, 399, 400, 400])
+        last = [20] * 100 + [500] * 100 + [200] * 100 if env_id == "MountainCar-v0" else 380
+        add_arm("vectorizing-torch", eight, env_id=env_id, scores=[380, 381, 379, 380, last], runtimes=[300] * 5)
     rows = table_rows(call(vectorizing.main, "--part", "torch", "--no-training"))
     cartpole, acrobot, mountain_car = rows[3], rows[5], rows[7]
     assert cartpole[:4] == ["CartPole-v1", "dqn-8", "380.0 ± 0.6", "0 of 5"]
@@ -60,9 +67,11 @@ def test_the_vectorizing_table_judges_each_task_by_its_own_tolerance(cwd):
     assert mountain_car[3] == "1 of 5"
 
 
-def test_no_table_is_made_with_a_seed_missing(cwd):
+def test_no_table_is_made_with_a_seed_missing_or_from_another_version():
+    (arm,) = tuned.PARTS["all"]
     for env_id in tuned.SETTINGS:
-        add_group(cwd / "runs" / "tuned", "tuned", scores=[1, 2, 3, 4], env_id=env_id, eval_returns=[1])
+        add_arm("tuned", arm, env_id=env_id, scores=[1, 2, 3, 4], eval_returns=[1])
+        add_arm("tuned", arm._replace(module="cleanrl_scripts.dqn_jax"), env_id=env_id, eval_returns=[1])
     result = call(tuned.main, "--no-training")
     assert (result.code, "4 usable seeds, not 5" in result.err) == (2, True)
 

@@ -26,6 +26,7 @@ def test_a_run_has_our_steps_updates_and_tags_and_enters_a_report(script, action
     assert [stored[key] for key in ("status", "global_step", "updates", "tags")] == ["finished", 80, 20, ["peer"]]
     assert logged["charts/episodic_length"][:5] == [(17, 5), (18, 5), (19, 5), (20, 5), (37, 5)]
     assert len(stored["eval_returns"]) == 2
+    assert stored["config"].get("loss", "huber") == "huber" and stored["config"].get("policy_frequency", 1) == 1
     last = [value for step, value in logged["charts/episodic_return"] if step > 72]
     add_run(cwd / "runs", "ours", 3, env_id="toy_envs:Toy-v0")
     entry = report(cwd / "runs", filters=("sb3?tag=peer", "dqn?tag=ours")).entry["toy_envs:Toy-v0", "return"]
@@ -51,6 +52,8 @@ def test_an_interrupted_run_starts_over_in_its_folder(monkeypatch):
     [
         ([], "give --script"),
         (["--script", "dqn", "--track"], "--track has no effect"),
+        (["--script", "dqn", "--loss", "mse"], "--loss has no effect"),
+        (["--script", "sac_continuous", "--target-network-frequency", 2], "--target-network-frequency has no effect"),
         (["--script", "dqn", "--gamma", 2], "--gamma must be"),
         (["--script", "dqn", "--env-id", "Pendulum-v1"], "needs Discrete actions"),
         (["--resume", "nowhere"], "a run folder of benchmark.sb3"),
