@@ -1,13 +1,24 @@
 import os
 import sys
 
-# Set before torch, JAX and W&B are imported. Tests run side by side, on the CPU, and off the network.
-os.environ.update(OMP_NUM_THREADS="1", CUDA_VISIBLE_DEVICES="", JAX_PLATFORMS="cpu")
+import pytest
+import submitit  # noqa: F401  (its import closes all log handlers, and a later one from JAX would close pytest's stderr)
+
+# Set before torch, JAX and W&B are imported. Tests run side by side, off the network, and on the CPU unless asked.
+ON_GPU = os.environ.get("TEST_ON_GPU") == "1"
+if ON_GPU:  # TF32 keeps three digits, which is too few to compare torch with JAX
+    os.environ.update(XLA_PYTHON_CLIENT_PREALLOCATE="false", JAX_DEFAULT_MATMUL_PRECISION="highest")
+    os.environ.update(NVIDIA_TF32_OVERRIDE="0")
+else:
+    os.environ.update(CUDA_VISIBLE_DEVICES="", JAX_PLATFORMS="cpu")
+os.environ.update(OMP_NUM_THREADS="1")
 os.environ.update(WANDB_MODE="offline", WANDB_ERROR_REPORTING="false", WANDB_SILENT="true")
 os.environ.pop("WANDB_TAGS", None)
 
-import pytest
-import submitit  # noqa: F401  (its import closes all log handlers, and a later one from JAX would close pytest's stderr)
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("cpu" if ON_GPU else "gpu"):
+        pytest.skip("holds only on a CPU" if ON_GPU else "needs a GPU, and TEST_ON_GPU=1")
 
 
 @pytest.fixture
@@ -30,3 +41,5 @@ def jax_cache(tmp_path_factory):
     ]:
         jax.config.update(name, value)
         os.environ[name.upper()] = str(value)  # for scripts that run in another process
+    if ON_GPU:
+        assert jax.default_backend() == "gpu"  # starts it, before a run with --no-cuda can rule it out

@@ -107,7 +107,7 @@ def launch(name, *words, hide=(), **options):
     Path("hidden/sitecustomize.py").write_text(HIDER.format(list(hide)))
     return subprocess.Popen(
         [sys.executable, f"{name}.py", *map(str, words)],
-        env=os.environ | {"PYTHONPATH": "hidden"},
+        env=os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, ["hidden", os.environ.get("PYTHONPATH")]))},
         stdout=subprocess.PIPE,
         stderr=subprocess.PIPE,
         text=True,

@@ -82,6 +82,7 @@ def test_a_model_that_cannot_be_used_is_refused(name, capsys, cwd):
         assert messages.get(path, f"cannot use {path} as a model") in err
 
 
+@pytest.mark.cpu
 @pytest.mark.parametrize("cuda", [True, False])
 def test_a_gpu_that_goes_unused_is_pointed_out(cuda, capsys, cwd, monkeypatch):
     (cwd / "nvidia-smi").touch(mode=0o755)

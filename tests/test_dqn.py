@@ -24,7 +24,7 @@ def to_flax(network):
     params, channels = {}, None
     layers = [layer for layer in network.modules() if hasattr(layer, "weight")]
     for layer in layers:
-        kernel, bias = layer.weight.detach().numpy(), layer.bias.detach().numpy()
+        kernel, bias = layer.weight.numpy(force=True), layer.bias.numpy(force=True)
         if kernel.ndim == 4:
             kind, channels, kernel = "Conv", len(kernel), kernel.transpose(2, 3, 1, 0)
         else:
@@ -73,13 +73,14 @@ def test_an_update_and_a_sync_agree_between_torch_and_jax(name, space, flags):
         for mine, other in zip(jax.tree.leaves(to_flax(network)), jax.tree.leaves(params), strict=True):
             assert np.mean(np.abs(mine - other) < 1e-5) > 0.999  # Adam magnifies rounding in a gradient near 0
     # Adam's first step hides the gradient's size, so compare its first moment too.
-    moments = torch.cat([state["exp_avg"].flatten() for state in ours.optimizer.state.values()])
+    moments = torch.cat([state["exp_avg"].flatten() for state in ours.optimizer.state.values()]).cpu()
     twin_moments = np.concatenate(jax.tree.leaves(twin.state.optimizer[1][0].mu), axis=None)
     largest, twin_largest = (np.sort(np.abs(np.asarray(values)))[-100:] for values in (moments, twin_moments))
     assert largest == pytest.approx(twin_largest, rel=1e-3)
     assert float(moments.norm()) == pytest.approx(np.linalg.norm(twin_moments), rel=1e-3)
 
 
+@pytest.mark.cpu
 def test_an_update_agrees_with_stable_baselines3(monkeypatch):
     module, env = script("dqn"), gym.make("CartPole-v1")
     args = tiny_args("dqn", loss="huber", max_grad_norm=10.0, learning_rate=1e-3, gamma=0.9)

@@ -53,7 +53,7 @@ def test_the_loss_is_double_q_cross_entropy_weighted_by_importance(name):
     returns, discounts, weights = np.float32([[1, -0.3, 4], [0.9, 0, 0.5], [1, 0.5, 0.1]])
     with torch.no_grad():
         now, online, target = (
-            network(torch.tensor(inputs), 0).exp().numpy()
+            network(torch.tensor(inputs, device=agent.device), 0).exp().numpy(force=True)
             for network, inputs in [(agent.policy, observations), (agent.policy, following), (agent.target, following)]
         )
     support, expected = np.arange(-5, 6), []
@@ -80,7 +80,7 @@ def test_gradients_are_clipped(name):
 @each(RAINBOW)
 def test_dueling_ignores_what_all_advantages_share(name):
     agent, space = make_agent(name)
-    network, observations = agent.policy.requires_grad_(False), torch.tensor(space.sample()[None])
+    network, observations = agent.policy.cpu().requires_grad_(False), torch.tensor(space.sample()[None])
     before, shift = network(observations, 0), torch.rand(len(network.support))
     network.advantage.output.mean.bias.add_(shift.repeat(4))
     torch.testing.assert_close(network(observations, 0), before)

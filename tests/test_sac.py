@@ -28,7 +28,7 @@ def to_flax(mlp):
     """The actor's layers, or the twin critics', in flax's names and layout."""
     twins, layers = mlp[0].weight.ndim == 3, {}
     for index, layer in enumerate(mlp[::2]):
-        weight, bias = (jax.numpy.array(tensor.detach().numpy()) for tensor in (layer.weight, layer.bias))
+        weight, bias = (jax.numpy.array(tensor.numpy(force=True)) for tensor in (layer.weight, layer.bias))
         layers[f"Dense_{index}"] = (
             {"kernel": weight, "bias": bias[:, 0]} if twins else {"kernel": weight.T, "bias": bias}
         )
@@ -69,7 +69,7 @@ def test_an_update_agrees_between_torch_and_jax(autotune):
     flags = {"autotune": autotune, "tau": 0.3, "gamma": 0.9}
     ours, twin = (script(name).Agent(tiny_args(name, **flags), Box(-9, 9, (5,)), Box(-1, 1, (3,))) for name in SAC)
     batch, noise = random_batch(5, 3)
-    ours.noise, twin.noise = lambda rows: torch.tensor(noise), lambda key, rows: (key, noise)
+    ours.noise, twin.noise = lambda rows: torch.tensor(noise).to(ours.device), lambda key, rows: (key, noise)
     for parameter in ours.targets.parameters():
         parameter.mul_(1.5)
     ours.temperature["log_alpha"].data.fill_(-0.7)
@@ -94,6 +94,7 @@ def test_an_update_agrees_between_torch_and_jax(autotune):
         jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, atol=1e-5), tree, getattr(twin.state, part))
 
 
+@pytest.mark.cpu
 def test_the_losses_agree_with_stable_baselines3(monkeypatch):
     env = gym.make("toy_envs:Toy-v0", action="six")
     ours = script("sac_continuous").Agent(
@@ -157,7 +158,7 @@ def test_a_reloaded_policy_stays_in_bounds_on_huge_observations(name, monkeypatc
         if "jax" in name:
             mean = np.asarray(agent.actor.apply(agent.state.policy, observation[None])[0][0])
         else:
-            mean = agent.policy(torch.tensor(observation[None]))[0][0].detach().numpy()
+            mean = agent.policy(torch.tensor(observation[None], device=agent.device))[0][0].numpy(force=True)
         assert env.action_space.contains(policy(observation))
         assert policy(observation) == pytest.approx(0.2 + 0.5 * np.tanh(mean), abs=1e-6)
     for observation in np.float32([[3e38, -3e38], [np.inf, np.inf]]):

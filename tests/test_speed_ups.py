@@ -40,6 +40,7 @@ def flushes_denormals():
     return torch.tensor(1e-30).mul(1e-10).item() == 0
 
 
+@pytest.mark.cpu
 @each(TORCH)
 @pytest.mark.parametrize("chosen", [False, True])
 def test_torchs_settings_last_for_the_run_and_heed_the_users_threads(name, chosen, monkeypatch, cwd):
@@ -55,6 +56,7 @@ def test_torchs_settings_last_for_the_run_and_heed_the_users_threads(name, chose
         assert (torch.get_num_threads(), flushes_denormals()) == (2, False)
 
 
+@pytest.mark.cpu
 @pytest.mark.parametrize(("has_gpu", "threads"), [(False, "1"), (True, None)])
 def test_jax_keeps_its_threads_beside_a_gpu_and_a_missed_gpu_is_named(has_gpu, threads, monkeypatch, cwd, capsys):
     module, seen = script("dqn_jax"), []
