@@ -483,9 +483,8 @@ class Agent:
     @torch.no_grad()
     def act(self, observations: np.ndarray) -> np.ndarray:
         """Greedy under fresh noise for each environment, so that they explore independently."""
-        return (
-            self.policy.q_values(to_device(observations, self.device), draws=len(observations)).argmax(1).cpu().numpy()
-        )
+        q_values = self.policy.q_values(to_device(observations, self.device), draws=len(observations))
+        return q_values.argmax(1).cpu().numpy()
 
     def update(self, batch: Batch) -> tuple[np.ndarray, dict[str, Tensor]]:
         """Returns each sample's loss, which the host needs for the priorities, and the values to log."""
