@@ -1,7 +1,11 @@
-"""The RL Baselines3 Zoo's tuned DQN settings, as commands of ours, beside the Zoo's benchmark table."""
+"""The RL Baselines3 Zoo's tuned DQN settings, as commands of ours, beside the Zoo's benchmark table.
+
+That table has one run of each task, so Stable-Baselines3 also plays CartPole, where seeds differ most.
+"""
 
 from collections.abc import Sequence
 
+from .. import peers, sb3
 from ..tables import Table
 from .study import Arm, Study, each_seed, evaluation, mean_and_std, run_recipe
 
@@ -18,16 +22,22 @@ SETTINGS = {
     "--exploration-fraction 0.2 --end-e 0.07",
 }
 ZOO = {"CartPole-v1": "500.0", "Acrobot-v1": "-76.6", "MountainCar-v0": "-100.8"}
-PARTS = {"all": [Arm("dqn", "cleanrl_scripts.dqn", {env: f"{SHARED} {flags}" for env, flags in SETTINGS.items()}, 5)]}
+FLAGS = {env_id: f"{SHARED} {flags}" for env_id, flags in SETTINGS.items()}
+SCRIPT, PEER_FLAGS = "cleanrl_scripts.dqn", {"CartPole-v1": f"--script dqn {FLAGS['CartPole-v1']}"}
+PARTS = {"all": [Arm("dqn", SCRIPT, FLAGS, 5), Arm("sb3", sb3.__name__, PEER_FLAGS, 5, uses=(peers.__name__, SCRIPT))]}
 
 
 def tabulate(study: Study, arms: list[Arm]) -> list[Table]:
-    study.report("curves", arms, list(SETTINGS), "--rolling", "20")
     rows = []
     for env_id, published in ZOO.items():
-        returns = [evaluation(result) for result in study.results(arms[0], env_id)]
-        rows.append([env_id, mean_and_std(returns), each_seed(returns), published])
-    return [Table("Evaluation with the Zoo's settings", ["Task", "Ours", "Each seed", "The Zoo (one run)"], rows)]
+        for arm in (arm for arm in arms if env_id in arm.flags):
+            results = study.results(arm, env_id)
+            training, returns = mean_and_std([result.score for result in results]), list(map(evaluation, results))
+            rows.append([env_id, arm.name, training, mean_and_std(returns), each_seed(returns), published])
+    study.report("curves", arms[:1], list(SETTINGS), "--rolling", "20")
+    study.report("beside-sb3", arms[::-1], list(PEER_FLAGS), "--rolling", "20")
+    header = ["Task", "Run", "Training return", "Evaluation", "Each seed's evaluation", "The Zoo (one run)"]
+    return [Table("DQN with the Zoo's settings", header, rows)]
 
 
 def main(argv: Sequence[str] | None = None) -> None:

@@ -16,7 +16,7 @@ pytestmark = pytest.mark.usefixtures("cwd")
 PARTS = [
     (vectorizing, ["--part", "jax"], 90),
     (vectorizing, ["--part", "torch"], 30),
-    (tuned, [], 15),
+    (tuned, [], 20),
     (rainbow, [], 30),
     (sac, [], 6),
     (full_length, ["--part", "atari"], 27),
@@ -68,12 +68,25 @@ def test_the_vectorizing_table_judges_each_task_by_its_own_tolerance():
 
 
 def test_no_table_is_made_with_a_seed_missing_or_from_another_version():
-    (arm,) = tuned.PARTS["all"]
+    arm = tuned.PARTS["all"][0]
     for env_id in tuned.SETTINGS:
         add_arm("tuned", arm, env_id=env_id, scores=[1, 2, 3, 4], eval_returns=[1])
         add_arm("tuned", arm._replace(module="cleanrl_scripts.dqn_jax"), env_id=env_id, eval_returns=[1])
     result = call(tuned.main, "--no-training")
     assert (result.code, "4 usable seeds, not 5" in result.err) == (2, True)
+
+
+def test_the_tuned_table_has_the_peer_on_cartpole_only():
+    ours, peer = tuned.PARTS["all"]
+    for env_id in tuned.SETTINGS:
+        add_arm("tuned", ours, env_id=env_id, scores=[1, 2, 3, 4, 5], eval_returns=[10, 20])
+    add_arm("tuned", peer, env_id="CartPole-v1", scores=[7] * 5, eval_returns=[30])
+    assert [row[:4] for row in table_rows(call(tuned.main, "--no-training"))[2:]] == [
+        ["CartPole-v1", "dqn", "3.0 ± 1.4", "15.0 ± 0.0"],
+        ["CartPole-v1", "sb3", "7.0 ± 0.0", "30.0 ± 0.0"],
+        ["Acrobot-v1", "dqn", "3.0 ± 1.4", "15.0 ± 0.0"],
+        ["MountainCar-v0", "dqn", "3.0 ± 1.4", "15.0 ± 0.0"],
+    ]
 
 
 def test_all_57_games_exist_and_normalise_by_hand():
