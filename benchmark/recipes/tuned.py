@@ -1,13 +1,13 @@
 """The RL Baselines3 Zoo's tuned DQN settings, as commands of ours, beside the Zoo's benchmark table.
 
-That table has one run of each task, so Stable-Baselines3 also plays CartPole, where seeds differ most.
+That table has one run of each task. Seeds differ most on CartPole, so there we also meet Stable-Baselines3 on 20.
 """
 
 from collections.abc import Sequence
 
 from .. import peers, sb3
 from ..tables import Table
-from .study import Arm, Study, each_seed, evaluation, mean_and_std, run_recipe
+from .study import Arm, Study, describe, each_seed, evaluation, mean_and_std, run_recipe
 
 SHARED = "--hidden-sizes 256 256 --loss huber --max-grad-norm 10 --eval-episodes 100"
 SETTINGS = {
@@ -23,21 +23,40 @@ SETTINGS = {
 }
 ZOO = {"CartPole-v1": "500.0", "Acrobot-v1": "-76.6", "MountainCar-v0": "-100.8"}
 FLAGS = {env_id: f"{SHARED} {flags}" for env_id, flags in SETTINGS.items()}
-SCRIPT, PEER_FLAGS = "cleanrl_scripts.dqn", {"CartPole-v1": f"--script dqn {FLAGS['CartPole-v1']}"}
-PARTS = {"all": [Arm("dqn", SCRIPT, FLAGS, 5), Arm("sb3", sb3.__name__, PEER_FLAGS, 5, uses=(peers.__name__, SCRIPT))]}
+SCRIPT, CARTPOLE = "cleanrl_scripts.dqn", "CartPole-v1"
+PARTS = {
+    "all": [
+        Arm("dqn", SCRIPT, FLAGS, 5),
+        Arm("sb3", sb3.__name__, {CARTPOLE: f"--script dqn {FLAGS[CARTPOLE]}"}, 20, uses=(peers.__name__, SCRIPT)),
+        Arm("ours", SCRIPT, {CARTPOLE: FLAGS[CARTPOLE]}, 20),
+    ]
+}
+
+
+def beside_the_zoo(study: Study, arm: Arm) -> Table:
+    study.report("curves", [arm], list(SETTINGS), "--rolling", "20")
+    rows = []
+    for env_id, published in ZOO.items():
+        results = study.results(arm, env_id)
+        training, returns = mean_and_std([result.score for result in results]), list(map(evaluation, results))
+        rows.append([env_id, training, mean_and_std(returns), each_seed(returns), published])
+    header = ["Task", "Training return", "Evaluation", "Each seed's evaluation", "The Zoo (one run)"]
+    return Table("DQN with the Zoo's settings", header, rows)
+
+
+def beside_the_peer(study: Study, arms: list[Arm]) -> Table:
+    verdicts, rows = study.report("beside-sb3", arms, [CARTPOLE], "--rolling", "20"), []
+    for arm in arms:
+        results = study.results(arm, CARTPOLE)
+        change = "baseline" if arm is arms[0] else describe(verdicts[arm.name, CARTPOLE, "return"])
+        training, returns = mean_and_std([result.score for result in results]), list(map(evaluation, results))
+        rows.append([arm.name, training, change, mean_and_std(returns), each_seed(returns)])
+    header = ["Run", "Training return", "Change", "Evaluation", "Each seed's evaluation"]
+    return Table(f"{CARTPOLE} beside Stable-Baselines3", header, rows)
 
 
 def tabulate(study: Study, arms: list[Arm]) -> list[Table]:
-    rows = []
-    for env_id, published in ZOO.items():
-        for arm in (arm for arm in arms if env_id in arm.flags):
-            results = study.results(arm, env_id)
-            training, returns = mean_and_std([result.score for result in results]), list(map(evaluation, results))
-            rows.append([env_id, arm.name, training, mean_and_std(returns), each_seed(returns), published])
-    study.report("curves", arms[:1], list(SETTINGS), "--rolling", "20")
-    study.report("beside-sb3", arms[::-1], list(PEER_FLAGS), "--rolling", "20")
-    header = ["Task", "Run", "Training return", "Evaluation", "Each seed's evaluation", "The Zoo (one run)"]
-    return [Table("DQN with the Zoo's settings", header, rows)]
+    return [beside_the_zoo(study, arms[0]), beside_the_peer(study, arms[1:])]
 
 
 def main(argv: Sequence[str] | None = None) -> None:

@@ -16,7 +16,7 @@ pytestmark = pytest.mark.usefixtures("cwd")
 PARTS = [
     (vectorizing, ["--part", "jax"], 90),
     (vectorizing, ["--part", "torch"], 30),
-    (tuned, [], 20),
+    (tuned, [], 55),
     (rainbow, [], 30),
     (sac, [], 6),
     (full_length, ["--part", "atari"], 27),
@@ -76,17 +76,16 @@ def test_no_table_is_made_with_a_seed_missing_or_from_another_version():
     assert (result.code, "4 usable seeds, not 5" in result.err) == (2, True)
 
 
-def test_the_tuned_table_has_the_peer_on_cartpole_only():
-    ours, peer = tuned.PARTS["all"]
+def test_the_tuned_tables_keep_their_seeds_apart():
+    five_seeds, peer, ours = tuned.PARTS["all"]
     for env_id in tuned.SETTINGS:
-        add_arm("tuned", ours, env_id=env_id, scores=[1, 2, 3, 4, 5], eval_returns=[10, 20])
-    add_arm("tuned", peer, env_id="CartPole-v1", scores=[7] * 5, eval_returns=[30])
-    assert [row[:4] for row in table_rows(call(tuned.main, "--no-training"))[2:]] == [
-        ["CartPole-v1", "dqn", "3.0 ± 1.4", "15.0 ± 0.0"],
-        ["CartPole-v1", "sb3", "7.0 ± 0.0", "30.0 ± 0.0"],
-        ["Acrobot-v1", "dqn", "3.0 ± 1.4", "15.0 ± 0.0"],
-        ["MountainCar-v0", "dqn", "3.0 ± 1.4", "15.0 ± 0.0"],
-    ]
+        add_arm("tuned", five_seeds, env_id=env_id, scores=[1, 2, 3, 4, 5], eval_returns=[10, 20])
+    add_arm("tuned", peer, env_id="CartPole-v1", scores=[6, 8] * 10, eval_returns=[30])
+    add_arm("tuned", ours, env_id="CartPole-v1", scores=[16, 18] * 10, eval_returns=[40])
+    rows = table_rows(call(tuned.main, "--no-training"))
+    assert rows[2] == ["CartPole-v1", "3.0 ± 1.4", "15.0 ± 0.0", "15, 15, 15, 15, 15", "500.0"]
+    assert rows[7][:4] == ["sb3", "7.0 ± 1.0", "baseline", "30.0 ± 0.0"]
+    assert rows[8][:4] == ["ours", "17.0 ± 1.0", "improvement: +10.0 (+9.3 to +10.7)", "40.0 ± 0.0"]
 
 
 def test_all_57_games_exist_and_normalise_by_hand():
