@@ -1,6 +1,6 @@
 """The RL Baselines3 Zoo's tuned DQN settings, as commands of ours, beside the Zoo's benchmark table.
 
-That table has one run of each task. Seeds differ most on CartPole, so there we also meet Stable-Baselines3 on 20.
+That table has one run of each task. Seeds differ most on CartPole, so the `peer` part meets Stable-Baselines3 there.
 """
 
 from collections.abc import Sequence
@@ -25,11 +25,11 @@ ZOO = {"CartPole-v1": "500.0", "Acrobot-v1": "-76.6", "MountainCar-v0": "-100.8"
 FLAGS = {env_id: f"{SHARED} {flags}" for env_id, flags in SETTINGS.items()}
 SCRIPT, CARTPOLE = "cleanrl_scripts.dqn", "CartPole-v1"
 PARTS = {
-    "all": [
-        Arm("dqn", SCRIPT, FLAGS, 5),
-        Arm("sb3", sb3.__name__, {CARTPOLE: f"--script dqn {FLAGS[CARTPOLE]}"}, 20, uses=(peers.__name__, SCRIPT)),
-        Arm("ours", SCRIPT, {CARTPOLE: FLAGS[CARTPOLE]}, 20),
-    ]
+    "zoo": [Arm("dqn", SCRIPT, FLAGS, 5)],
+    "peer": [
+        Arm("sb3", sb3.__name__, {CARTPOLE: f"--script dqn {FLAGS[CARTPOLE]}"}, 10, uses=(peers.__name__, SCRIPT)),
+        Arm("dqn", SCRIPT, {CARTPOLE: FLAGS[CARTPOLE]}, 10),
+    ],
 }
 
 
@@ -37,10 +37,9 @@ def beside_the_zoo(study: Study, arm: Arm) -> Table:
     study.report("curves", [arm], list(SETTINGS), "--rolling", "20")
     rows = []
     for env_id, published in ZOO.items():
-        results = study.results(arm, env_id)
-        training, returns = mean_and_std([result.score for result in results]), list(map(evaluation, results))
-        rows.append([env_id, training, mean_and_std(returns), each_seed(returns), published])
-    header = ["Task", "Training return", "Evaluation", "Each seed's evaluation", "The Zoo (one run)"]
+        returns = list(map(evaluation, study.results(arm, env_id)))
+        rows.append([env_id, mean_and_std(returns), each_seed(returns), published])
+    header = ["Task", "Evaluation", "Each seed's evaluation", "The Zoo (one run)"]
     return Table("DQN with the Zoo's settings", header, rows)
 
 
@@ -56,7 +55,7 @@ def beside_the_peer(study: Study, arms: list[Arm]) -> Table:
 
 
 def tabulate(study: Study, arms: list[Arm]) -> list[Table]:
-    return [beside_the_zoo(study, arms[0]), beside_the_peer(study, arms[1:])]
+    return [beside_the_zoo(study, *arms) if arms is PARTS["zoo"] else beside_the_peer(study, arms)]
 
 
 def main(argv: Sequence[str] | None = None) -> None:

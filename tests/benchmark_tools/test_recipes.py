@@ -16,7 +16,8 @@ pytestmark = pytest.mark.usefixtures("cwd")
 PARTS = [
     (vectorizing, ["--part", "jax"], 90),
     (vectorizing, ["--part", "torch"], 30),
-    (tuned, [], 55),
+    (tuned, [], 15),
+    (tuned, ["--part", "peer"], 20),
     (rainbow, [], 30),
     (sac, [], 6),
     (full_length, ["--part", "atari"], 27),
@@ -68,24 +69,25 @@ def test_the_vectorizing_table_judges_each_task_by_its_own_tolerance():
 
 
 def test_no_table_is_made_with_a_seed_missing_or_from_another_version():
-    arm = tuned.PARTS["all"][0]
+    arm = tuned.PARTS["zoo"][0]
     for env_id in tuned.SETTINGS:
-        add_arm("tuned", arm, env_id=env_id, scores=[1, 2, 3, 4], eval_returns=[1])
-        add_arm("tuned", arm._replace(module="cleanrl_scripts.dqn_jax"), env_id=env_id, eval_returns=[1])
+        add_arm("tuned-zoo", arm, env_id=env_id, scores=[1, 2, 3, 4], eval_returns=[1])
+        add_arm("tuned-zoo", arm._replace(module="cleanrl_scripts.dqn_jax"), env_id=env_id, eval_returns=[1])
     result = call(tuned.main, "--no-training")
     assert (result.code, "4 usable seeds, not 5" in result.err) == (2, True)
 
 
 def test_the_tuned_tables_keep_their_seeds_apart():
-    five_seeds, peer, ours = tuned.PARTS["all"]
+    (five_seeds,), (peer, ours) = tuned.PARTS.values()
     for env_id in tuned.SETTINGS:
-        add_arm("tuned", five_seeds, env_id=env_id, scores=[1, 2, 3, 4, 5], eval_returns=[10, 20])
-    add_arm("tuned", peer, env_id="CartPole-v1", scores=[6, 8] * 10, eval_returns=[30])
-    add_arm("tuned", ours, env_id="CartPole-v1", scores=[16, 18] * 10, eval_returns=[40])
+        add_arm("tuned-zoo", five_seeds, env_id=env_id, scores=[1, 2, 3, 4, 5], eval_returns=[10, 20])
+    add_arm("tuned-peer", peer, env_id="CartPole-v1", scores=[6, 8] * 5, eval_returns=[30])
+    add_arm("tuned-peer", ours, env_id="CartPole-v1", scores=[16, 18] * 5, eval_returns=[40])
     rows = table_rows(call(tuned.main, "--no-training"))
-    assert rows[2] == ["CartPole-v1", "3.0 ± 1.4", "15.0 ± 0.0", "15, 15, 15, 15, 15", "500.0"]
-    assert rows[7][:4] == ["sb3", "7.0 ± 1.0", "baseline", "30.0 ± 0.0"]
-    assert rows[8][:4] == ["ours", "17.0 ± 1.0", "improvement: +10.0 (+9.3 to +10.7)", "40.0 ± 0.0"]
+    assert rows[2] == ["CartPole-v1", "15.0 ± 0.0", "15, 15, 15, 15, 15", "500.0"]
+    rows = table_rows(call(tuned.main, "--part", "peer", "--no-training"))
+    assert rows[2][:4] == ["sb3", "7.0 ± 1.0", "baseline", "30.0 ± 0.0"]
+    assert rows[3][:4] == ["dqn", "17.0 ± 1.0", "improvement: +10.0 (+9.0 to +11.0)", "40.0 ± 0.0"]
 
 
 def test_all_57_games_exist_and_normalise_by_hand():
