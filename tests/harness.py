@@ -8,6 +8,7 @@ import subprocess
 import sys
 import time
 from dataclasses import fields
+from functools import partial
 from pathlib import Path
 
 import gymnasium as gym
@@ -146,8 +147,11 @@ def weights(folder):
     return load_file(folder / "model.safetensors")
 
 
-def same_weights(first, second):
-    return first.keys() == second.keys() and all(np.array_equal(first[key], second[key]) for key in first)
+def same_weights(first, second, name=None):
+    """Bit for bit, unless `name` is a Rainbow script on a GPU, where its scatter_add_ sums in any order."""
+    rounded = name in RAINBOW and os.environ.get("TEST_ON_GPU") == "1"
+    same = partial(np.allclose, atol=1e-5) if rounded else np.array_equal
+    return first.keys() == second.keys() and all(same(first[key], second[key]) for key in first)
 
 
 def checkpoint_state(folder):

@@ -63,7 +63,7 @@ def test_any_flattenable_observation(name, observation, features, capsys):
 )  # fmt: skip
 def test_images_of_any_size_train(name, flags, shape, capsys):
     assert record(train(name, num_envs=2, total_timesteps=120, **flags))["updates"] == 2
-    assert f"device cpu, observations {shape}, buffer " in capsys.readouterr().out
+    assert f", observations {shape}, buffer " in capsys.readouterr().out
 
 
 @each(PIXEL)

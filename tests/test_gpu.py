@@ -8,7 +8,6 @@ import pytest
 import torch
 from harness import (
     ALL,
-    RAINBOW,
     TORCH,
     command_line,
     each,
@@ -57,7 +56,7 @@ def test_a_model_from_a_gpu_plays_on_a_machine_without_one(name, monkeypatch):
     assert json.loads(out.splitlines()[-1])["returns"] == pytest.approx(record(folder)["eval_returns"], rel=1e-4)
 
 
-@each([name for name in TORCH if name not in RAINBOW])  # on a GPU, Rainbow's scatter_add_ may sum in any order
+@each(TORCH)
 def test_in_torch_the_same_command_gives_the_same_weights(name):
     finish(launch(name, *command_line(tiny_flags(name))))
-    assert same_weights(weights(only_run()), weights(train(name)))
+    assert same_weights(weights(only_run()), weights(train(name)), name)

@@ -58,7 +58,7 @@ def test_five_stops_leave_the_run_as_if_unbroken(name, capsys):
     steps = [[step for step, _ in scalars(run)["charts/episodic_return"]] for run in (folder, unbroken)]
     assert steps[0] == steps[1]
     if name in FLAT:
-        assert same_weights(weights(folder), weights(unbroken))
+        assert same_weights(weights(folder), weights(unbroken), name)
     else:  # here a stop discards the actions that were already sent, so the random draws shift
         assert record(folder)["eval_returns"] == record(unbroken)["eval_returns"] == [5]
     assert name not in SAC or scalars(folder)["losses/alpha"][-1][1] < 0.9
@@ -81,7 +81,7 @@ def test_a_checkpoint_restores_the_buffer_and_the_learner_exactly(name, monkeypa
             module.set_up_framework(run.args, stack)
             learner.update(batch, *((2, True) if name in SAC else ()))
         results.append({key: array.copy() for key, array in module.agent_arrays(learner).items()})
-    assert same_weights(*results)
+    assert same_weights(*results, name)
 
 
 @each(ALL)

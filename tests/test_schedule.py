@@ -82,7 +82,7 @@ def test_a_seed_fixes_the_weights_and_no_two_seeds_share_an_environment(name):
         runs.append(train(name, seed=seed))
         seeds.append(set(Toy.seeds))
     assert len(set(runs)) == 3
-    assert same_weights(weights(runs[0]), weights(runs[1]))
-    assert not same_weights(weights(runs[0]), weights(runs[2]))
+    assert same_weights(weights(runs[0]), weights(runs[1]), name)
+    assert not same_weights(weights(runs[0]), weights(runs[2]), name)
     assert seeds[0] == seeds[1]
     assert len(seeds[0] | seeds[2]) == 10  # four for training and one for evaluation, twice
