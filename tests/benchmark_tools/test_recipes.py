@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 import tyro
-from made_up_runs import add_group, call
+from made_up_runs import ROOT, add_group, call
 
 from benchmark.recipes import full_length, rainbow, sac, tuned, vectorizing
 from benchmark.recipes.study import Study
@@ -97,7 +97,10 @@ def test_all_57_games_exist_and_normalise_by_hand():
     assert full_length.aggregate_table({"dqn": scores}).rows == [["dqn", "75% (75% to 75%)", "75%", "162%", "2 of 4"]]
 
 
-@pytest.mark.on_request
-@pytest.mark.parametrize(("recipe", "part", "runs"), PARTS)
-def test_a_trial_runs_to_its_table(recipe, part, runs):
+@pytest.mark.parametrize(
+    ("recipe", "part"),
+    [pytest.param(recipe, part, marks=[] if recipe is sac else pytest.mark.on_request) for recipe, part, _ in PARTS],
+)
+def test_a_trial_runs_to_its_table(recipe, part, monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", str(ROOT))  # a peer's process imports `benchmark`, and this folder is no clone
     assert len(table_rows(call(recipe.main, *part, "--trial", "--workers", 2, draw=True))) > 3
