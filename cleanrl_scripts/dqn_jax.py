@@ -353,7 +353,7 @@ def check_flags(args: Args) -> None:
     with explaining("""--env-kwargs must be a JSON object, such as '{"name": 1}'"""):
         json.loads(args.env_kwargs).keys()
     if args.learning_starts >= args.total_timesteps and not args.eval:
-        print("warning: nothing will be learned: --learning-starts is not below --total-timesteps", file=sys.stderr)
+        say("warning: nothing will be learned: --learning-starts is not below --total-timesteps", sys.stderr)
 
 
 def check_spaces(observations: Any, actions: Any) -> None:
@@ -601,7 +601,7 @@ def evaluate(args: Args, env: gym.Env, policy: Callable, folder: Path, poll: Cal
                 if terminated or truncated:
                     break
             else:
-                print(f"warning: stopped an evaluation episode after {EVAL_STEP_LIMIT:,} steps", file=sys.stderr)
+                say(f"warning: stopped an evaluation episode after {EVAL_STEP_LIMIT:,} steps", sys.stderr)
         returns.append(total)
     return returns
 
@@ -821,8 +821,8 @@ class Run:
         if not args.keep_checkpoint:
             (self.folder / CHECKPOINT).unlink(missing_ok=True)
         if returns:
-            print(f"evaluation: {np.mean(returns):.1f} +- {np.std(returns):.1f} over {len(returns)} episodes")
-        print(f"run folder: {self.folder}")
+            say(f"evaluation: {np.mean(returns):.1f} +- {np.std(returns):.1f} over {len(returns)} episodes")
+        say(f"run folder: {self.folder}")
 
     def execute(self) -> None:
         """Train and evaluate; on a signal or a failure, save what can be saved and record what happened."""
@@ -886,7 +886,7 @@ def main(args: Args, given: Collection[str] = ()) -> Path:
             if args.resume:
                 stored, record = read_record(args.resume)
                 if record["status"] == "finished" and args.total_timesteps == stored.total_timesteps:
-                    print(f"{args.resume} has finished already; a larger --total-timesteps extends it")
+                    say(f"{args.resume} has finished already; a larger --total-timesteps extends it")
                     return Path(args.resume)
             seed_globals(args.seed)
             device = set_up_framework(args, stack)
@@ -909,7 +909,7 @@ def main(args: Args, given: Collection[str] = ()) -> Path:
             fail(error, 2)
         if args.eval:
             returns = evaluate(args, env, policy, folder)
-            print(json.dumps({"mean_return": float(np.mean(returns)), "returns": returns}))
+            say(json.dumps({"mean_return": float(np.mean(returns)), "returns": returns}))
             return folder
         run.execute()
         return run.folder

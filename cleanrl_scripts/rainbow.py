@@ -399,7 +399,7 @@ class SupportWatch:
         for index in stopped.nonzero()[0]:
             if not (self.warned or self.args.v_min - 1e-6 <= self.returns[index] <= self.args.v_max + 1e-6):
                 problem = f"a discounted return of {self.returns[index]:.4g} does not fit the support"
-                print(f"warning: {problem}; widen --v-min and --v-max", file=sys.stderr)
+                say(f"warning: {problem}; widen --v-min and --v-max", sys.stderr)
                 self.warned = True
             self.returns[index], self.discounts[index] = 0, 1
 
@@ -499,7 +499,7 @@ def check_flags(args: Args) -> None:
     if not args.hidden_sizes:
         raise ValueError("--hidden-sizes needs at least one size, for the dueling streams")
     if args.learning_starts >= args.total_timesteps and not args.eval:
-        print("warning: nothing will be learned: --learning-starts is not below --total-timesteps", file=sys.stderr)
+        say("warning: nothing will be learned: --learning-starts is not below --total-timesteps", sys.stderr)
 
 
 def check_spaces(observations: Any, actions: Any) -> None:
@@ -768,7 +768,7 @@ def evaluate(args: Args, env: gym.Env, policy: Callable, folder: Path, poll: Cal
                 if terminated or truncated:
                     break
             else:
-                print(f"warning: stopped an evaluation episode after {EVAL_STEP_LIMIT:,} steps", file=sys.stderr)
+                say(f"warning: stopped an evaluation episode after {EVAL_STEP_LIMIT:,} steps", sys.stderr)
         returns.append(total)
     return returns
 
@@ -988,8 +988,8 @@ class Run:
         if not args.keep_checkpoint:
             (self.folder / CHECKPOINT).unlink(missing_ok=True)
         if returns:
-            print(f"evaluation: {np.mean(returns):.1f} +- {np.std(returns):.1f} over {len(returns)} episodes")
-        print(f"run folder: {self.folder}")
+            say(f"evaluation: {np.mean(returns):.1f} +- {np.std(returns):.1f} over {len(returns)} episodes")
+        say(f"run folder: {self.folder}")
 
     def execute(self) -> None:
         """Train and evaluate; on a signal or a failure, save what can be saved and record what happened."""
@@ -1053,7 +1053,7 @@ def main(args: Args, given: Collection[str] = ()) -> Path:
             if args.resume:
                 stored, record = read_record(args.resume)
                 if record["status"] == "finished" and args.total_timesteps == stored.total_timesteps:
-                    print(f"{args.resume} has finished already; a larger --total-timesteps extends it")
+                    say(f"{args.resume} has finished already; a larger --total-timesteps extends it")
                     return Path(args.resume)
             seed_globals(args.seed)
             device = set_up_framework(args, stack)
@@ -1076,7 +1076,7 @@ def main(args: Args, given: Collection[str] = ()) -> Path:
             fail(error, 2)
         if args.eval:
             returns = evaluate(args, env, policy, folder)
-            print(json.dumps({"mean_return": float(np.mean(returns)), "returns": returns}))
+            say(json.dumps({"mean_return": float(np.mean(returns)), "returns": returns}))
             return folder
         run.execute()
         return run.folder

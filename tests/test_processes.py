@@ -89,6 +89,19 @@ def test_ctrl_c_when_the_reader_of_the_output_has_gone():
     assert (process.wait(100), record(only_run())["status"]) == (130, "interrupted")
 
 
+def test_a_run_finishes_when_the_reader_of_the_output_has_gone(monkeypatch):
+    monkeypatch.setenv("PYTHONUNBUFFERED", "1")
+    process = start("dqn", learning_starts=1000)  # above the total, so that there is a warning too
+    process.stdout.close(), process.stderr.close()
+    assert process.wait(100) == 0
+    assert (record(only_run())["status"], checkpoint_exists()) == ("finished", False)
+
+
+@each(ALL)
+def test_every_message_goes_through_say(name):
+    assert Path(script(name).__file__).read_text().count(" print(") == 1  # the one in `say`
+
+
 def test_envs_that_use_the_global_generators_repeat_in_workers_and_in_evaluation(capsys):
     first, second = (train("dqn_jax", {"reward": "random"}, num_envs=2, async_envs=True) for _ in range(2))
     returns = scalars(first)["charts/episodic_return"]
