@@ -1,1 +1,21 @@
-"""Sweeps and regression reports. Nothing here imports torch or JAX."""
+"""Sweeps, regression reports and measurements. Importing this package imports neither torch nor JAX.
+
+The modules here are the commands. Each parses flags and calls a function in one of these folders, and a folder
+imports only from those above it:
+
+    common     flag types, the files of a run folder, Atari ids, git, this machine, tables
+    launch     starts, stops and resumes runs, here or on Slurm
+    reading    finds runs, reads their events, groups them by filter
+    stats      intervals, verdicts, aggregates
+    reports    tables, figures, pages
+    baselines  Stable-Baselines3 and SBX, from our flags
+    timing     speed, memory, device syncs
+    recipes    one for each table of results
+"""
+
+import sys
+
+from ._released import Finder
+
+PACKAGE = __name__  # `benchmark` in a clone, and `cleanrl_scripts.benchmark` once installed
+sys.meta_path.append(Finder())

@@ -3,99 +3,13 @@
 This is the most that a fast GPU could give. Run nothing else meanwhile.
 """
 
-import argparse
-import importlib
-import itertools
-import statistics
-import tempfile
-import time
 from collections.abc import Sequence
-from contextlib import redirect_stdout
-from io import StringIO
-from typing import Any
-from unittest.mock import patch
 
-import numpy as np
+from ._released import names_of
+from .common.cli import Parser, at_least, exit_with
+from .timing.emulator import emulator
 
-from .cli import Parser, at_least, exit_with, require
-from .machine import cores, processor
-from .memory import SCRIPTS
-from .tables import Table
-
-
-def free_learner(script: Any) -> type:
-    """An agent that moves its inputs to the device, and computes nothing."""
-    rng = np.random.default_rng(0)
-
-    class Agent(script.Agent):
-        def transfer(self, *arrays: np.ndarray) -> None:
-            for array in arrays:
-                if hasattr(script, "jax"):
-                    script.jax.device_put(array)
-                else:  # torch shares memory with NumPy on a CPU, so a copy stands in for the transfer
-                    script.to_device(array.copy() if self.device.type == "cpu" else array, self.device)
-
-        def act(self, observations: np.ndarray) -> np.ndarray:
-            self.transfer(observations)
-            return rng.integers(self.num_actions, size=len(observations))
-
-        def update(self, batch: Any) -> Any:
-            self.transfer(*batch)
-            return (rng.random(len(batch.weights)), {}) if "rainbow" in script.SCRIPT else {}
-
-        def sync_target(self) -> None:
-            pass
-
-    return Agent
-
-
-def time_blocks(script: Any, args: Any, block: int) -> list[tuple[float, float]]:
-    """Steps a second of the loop and of a second, bare emulator, for each `block` of vector steps.
-
-    The two take turns inside one run, so that a drift in the machine's speed favours neither.
-    """
-    bare, rng = script.make_envs(args), np.random.default_rng(args.seed)
-    bare.reset(seed=args.seed)
-    rates, stamps, continues = [], [], script.Run.continues
-
-    def timed(run: Any) -> bool:
-        stamps.append(time.perf_counter())
-        if len(stamps) == block + 2:  # The first step is not counted: the emulator made it during the pause.
-            actions = rng.integers(bare.single_action_space.n, size=(block, args.num_envs))
-            for row in actions[:2]:  # untimed, while the step that the loop has just sent ends
-                bare.step(row)
-            start = time.perf_counter()
-            for row in actions:
-                bare.step(row)
-            rates.append((actions.size / (stamps[-1] - stamps[1]), actions.size / (time.perf_counter() - start)))
-            stamps[:] = [time.perf_counter()]
-        return continues(run)
-
-    with (
-        patch.object(script.Run, "continues", timed),
-        patch.object(script, "Agent", free_learner(script)),
-        redirect_stdout(StringIO()),
-    ):
-        script.main(args)
-    return rates
-
-
-def emulator(options: argparse.Namespace) -> int:
-    require("torch,jax", "torch", "flax")
-    steps, rows = options.blocks * (options.block_size + 1) * options.num_envs, []
-    phases = {"before learning": steps - 1, "sampling and transferring": 3 * options.num_envs}
-    for name, (phase, learning_starts) in itertools.product(SCRIPTS, phases.items()):
-        script = importlib.import_module(f"cleanrl_scripts.{name}")
-        with tempfile.TemporaryDirectory() as runs_dir:
-            flags = {"total_timesteps": steps, "learning_starts": learning_starts, "exploration_fraction": 0.0}
-            args = script.Args(num_envs=options.num_envs, runs_dir=runs_dir, eval_episodes=0, **flags)
-            rates = time_blocks(script, args, options.block_size)
-        loop, bare = map(statistics.harmonic_mean, zip(*rates, strict=True))
-        low, _, high = statistics.quantiles(ours / theirs for ours, theirs in rates)
-        rows.append([name, phase, f"{loop:,.0f}", f"{bare:,.0f}", f"{loop / bare:.0%}", f"{low:.0%} to {high:.0%}"])
-    print(Table("", ["Script", "Phase", "Steps a second", "Bare", "Ratio", "Quartiles"], rows).markdown())
-    print(f"On {len(cores())} cores of {processor()}.")
-    return 0
+__getattr__ = names_of("emulator")
 
 
 def main(argv: Sequence[str] | None = None) -> None:

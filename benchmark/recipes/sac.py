@@ -2,15 +2,14 @@
 
 from collections.abc import Sequence
 
-from .. import peers, sb3
-from ..tables import Table
-from .study import Arm, Study, describe, each_seed, evaluation, mean_and_std, run_recipe
+from ..common.tables import Table
+from .study import SB3, SB3_USES, Arm, Study, describe, each_seed, evaluation, mean_and_std, run_recipe
 
 ENV_ID, FLAGS = "HalfCheetah-v5", "--num-envs 8 --total-timesteps 100000"
 SCRIPT = "cleanrl_scripts.sac_continuous"
 PARTS = {
     "all": [
-        Arm("sb3", sb3.__name__, {ENV_ID: f"--script sac_continuous {FLAGS}"}, 3, uses=(peers.__name__, SCRIPT)),
+        Arm("sb3", SB3, {ENV_ID: f"--script sac_continuous {FLAGS}"}, 3, uses=(*SB3_USES, SCRIPT)),
         Arm("sac_continuous", SCRIPT, {ENV_ID: FLAGS}, 3),
     ]
 }

@@ -12,18 +12,23 @@ from io import StringIO
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from .. import git, rlops, slurm, sweep
-from ..cli import Parser, UsageError, at_least, exit_with
-from ..command import Command, digest
-from ..compare import frozen
-from ..filters import parse_filters
-from ..folders import Folders
-from ..groups import collect
-from ..jobs import Job
-from ..layout import read_json
-from ..runs import Result
-from ..tables import Table
+from .. import PACKAGE
+from ..common import git
+from ..common.cli import Parser, UsageError, at_least, exit_with
+from ..common.layout import read_json
+from ..common.tables import Table
+from ..launch import slurm, sweep
+from ..launch.command import Command, digest
+from ..launch.jobs import Job
+from ..reading.filters import parse_filters
+from ..reading.folders import Folders
+from ..reading.groups import collect
+from ..reading.runs import Result
+from ..reports import rlops
+from ..reports.compare import frozen
+from ..reports.options import add_report_flags
 
+SB3, SB3_USES = f"{PACKAGE}.sb3", (f"{PACKAGE}.baselines.sb3", f"{PACKAGE}.baselines.peers")
 TRIAL_FLAGS = "--total-timesteps 400 --learning-starts 360 --buffer-size 1000 --eval-episodes 1"
 
 
@@ -123,12 +128,10 @@ class Study:
         stem = self.output / name
         files = ["--runs-dir", str(self.runs_dir), "--output-filename", str(stem), "--report"]
         layout = ["--ncols", str(min(len(env_ids), 3 if len(env_ids) < 10 else 6)), "--ncols-legend", "4"]
-        try:
-            with redirect_stdout(StringIO()):
-                rlops.main(["--filters", *self.filters(arms), "--env-ids", *env_ids, *files, *layout, *flags])
-        except SystemExit as stop:
-            if stop.code:
-                raise
+        add_report_flags(parser := Parser(None))
+        options = parser.parse(["--filters", *self.filters(arms), "--env-ids", *env_ids, *files, *layout, *flags])
+        with redirect_stdout(StringIO()):
+            rlops.rlops(options)
         verdicts = read_json(Path(f"{stem}.json"))["verdicts"]
         return {(verdict["experiment"], verdict["env_id"], verdict["metric"]): verdict for verdict in verdicts}
 

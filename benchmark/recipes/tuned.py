@@ -5,9 +5,8 @@ That table has one run of each task. Seeds differ most on CartPole, so the `peer
 
 from collections.abc import Sequence
 
-from .. import peers, sb3
-from ..tables import Table
-from .study import Arm, Study, describe, each_seed, evaluation, mean_and_std, run_recipe
+from ..common.tables import Table
+from .study import SB3, SB3_USES, Arm, Study, describe, each_seed, evaluation, mean_and_std, run_recipe
 
 SHARED = "--hidden-sizes 256 256 --loss huber --max-grad-norm 10 --eval-episodes 100"
 SETTINGS = {
@@ -27,7 +26,7 @@ SCRIPT, CARTPOLE = "cleanrl_scripts.dqn", "CartPole-v1"
 PARTS = {
     "zoo": [Arm("dqn", SCRIPT, FLAGS, 5)],
     "peer": [
-        Arm("sb3", sb3.__name__, {CARTPOLE: f"--script dqn {FLAGS[CARTPOLE]}"}, 10, uses=(peers.__name__, SCRIPT)),
+        Arm("sb3", SB3, {CARTPOLE: f"--script dqn {FLAGS[CARTPOLE]}"}, 10, uses=(*SB3_USES, SCRIPT)),
         Arm("dqn", SCRIPT, {CARTPOLE: FLAGS[CARTPOLE]}, 10),
     ],
 }

@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 import wandb
 
-from . import atari
-from .cli import UsageError
+from ..common import atari
+from ..common.cli import UsageError
 from .filters import Experiment, literal
 from .runs import Curve, History, Run, UnreadableRun
 

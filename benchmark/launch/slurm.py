@@ -11,11 +11,11 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from typing import Any
 
-from . import machine
+from ..common import machine
+from ..common.cli import Parser, UsageError, at_least, require
+from ..common.layout import SWEEP_FOLDER
 from .attempt import attempt
-from .cli import Parser, UsageError, at_least, require
 from .jobs import Job
-from .layout import SWEEP_FOLDER
 from .workers import Progress
 
 POLL_S = 10

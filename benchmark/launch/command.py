@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
-from .cli import UsageError, hyphenate
+from ..common.cli import UsageError, hyphenate
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from contextlib import contextmanager
 
 from tqdm import tqdm
 
-from . import machine
+from ..common import machine
 from .attempt import attempt
 from .jobs import Job
 

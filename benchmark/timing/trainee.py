@@ -1,6 +1,6 @@
 """The process that `turns` times. It trains until the end of its turn, reports, and waits for the next.
 
-python -m benchmark.trainee ours|SB3|SBX SCRIPT FLAGS_AS_JSON
+python -m benchmark.timing.trainee ours|SB3|SBX SCRIPT FLAGS_AS_JSON
 """
 
 import importlib
@@ -13,7 +13,7 @@ from typing import Any, TextIO
 
 import psutil
 
-from . import peers
+from ..baselines import peers
 from .turns import PARTS
 
 ENVIRONMENTS, NETWORKS, BUFFER, REST = PARTS

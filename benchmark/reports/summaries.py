@@ -5,14 +5,14 @@ from collections.abc import Callable
 
 import numpy as np
 
-from .aggregate import Aggregate
-from .differences import KINDS, differences, mixed_settings
-from .filters import Experiment
-from .groups import Group, Groups
+from ..common.tables import Table
+from ..reading.filters import Experiment
+from ..reading.groups import Group, Groups
+from ..reading.runs import Result
+from ..stats.aggregate import Aggregate
+from ..stats.differences import KINDS, differences, mixed_settings
+from ..stats.verdicts import Comparison, Verdict
 from .options import TIME_UNITS
-from .runs import Result
-from .tables import Table
-from .verdicts import Comparison, Verdict
 
 NOTHING = "n/a"
 

@@ -3,8 +3,8 @@
 import argparse
 from typing import Any
 
-from .cli import Parser, at_least
-from .tolerance import DEFAULT, Tolerance
+from ..common.cli import Parser, at_least
+from ..stats.tolerance import DEFAULT, Tolerance
 
 TIME_UNITS = {"s": 1, "m": 60, "h": 3600}
 
@@ -85,3 +85,13 @@ def add_verdict_flags(parser: Parser) -> None:
             f"--{metric}-tolerance", type=Tolerance.parse, default=DEFAULT, help=f"such as 10%% (default), or {example}"
         )
     parser.add_argument("--check", action="store_true", help="exit 1 on a regression, 3 if inconclusive or incomplete")
+
+
+def add_report_flags(parser: Parser) -> None:
+    """All the flags of `benchmark.rlops`."""
+    add_selection_flags(parser)
+    parser.add_argument("--baseline", metavar="TAG", help="the filters with this tag are the baselines")
+    parser.add_switch("--paired", help="compare each seed with itself, for groups that were run on the same seeds")
+    add_verdict_flags(parser)
+    parser.add_switch("--report", help="also write an HTML page, and Markdown for a pull request")
+    add_output_flags(parser, output="compare")

@@ -8,10 +8,10 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from .cli import UsageError
+from ..common.cli import UsageError
+from ..common.layout import RUN_NAME, SWEEP_FILE, SWEEP_FOLDER, loosely, read_json
 from .events import EventLog, read_events
 from .filters import Experiment, literal
-from .layout import RUN_NAME, SWEEP_FILE, SWEEP_FOLDER, loosely, read_json
 from .runs import FINAL_SHARE, History, Run, UnreadableRun
 
 FORMAT = 1

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from ..common.layout import OUTPUT_FILE, SWEEP_FOLDER, read_json, write_json
 from .command import Command, digest
-from .layout import OUTPUT_FILE, SWEEP_FOLDER, read_json, write_json
 
 
 @dataclass(frozen=True)

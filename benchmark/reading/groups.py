@@ -6,11 +6,11 @@ from typing import NamedTuple, Protocol
 
 from tqdm import tqdm
 
-from . import atari
-from .cli import UsageError
+from ..common import atari
+from ..common.cli import UsageError
+from ..common.tables import plain
 from .filters import Experiment
 from .runs import Result, Run, UnreadableRun, lookup
-from .tables import plain
 
 
 class Source(Protocol):

@@ -10,13 +10,13 @@ from typing import Any
 import jinja2
 from matplotlib.figure import Figure
 
+from ..common.layout import write_json
+from ..common.tables import Table, escape_markdown, plain
+from ..reading.filters import Experiment
+from ..reading.groups import Groups
+from ..stats.aggregate import interquartile_means
+from ..stats.verdicts import EXIT_CODES, compare_groups, worst
 from . import figures, summaries
-from .aggregate import interquartile_means
-from .filters import Experiment
-from .groups import Groups
-from .layout import write_json
-from .tables import Table, escape_markdown, plain
-from .verdicts import EXIT_CODES, compare_groups, worst
 
 RESAMPLES = 2000
 

@@ -10,10 +10,10 @@ from pathlib import Path
 import psutil
 from filelock import FileLock, Timeout
 
+from ..common.layout import OUTPUT_FILE, RUN_NAME, SWEEP_FILE, SWEEP_FOLDER, loosely, write_json
+from ..common.machine import Share, processor
 from .command import digest
 from .jobs import Job
-from .layout import OUTPUT_FILE, RUN_NAME, SWEEP_FILE, SWEEP_FOLDER, loosely, write_json
-from .machine import Share, processor
 
 POLL_S = 0.1
 START_UP_S = 120  # how long others wait for a script to make its folder, in case it never makes one

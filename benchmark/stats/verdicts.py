@@ -6,12 +6,12 @@ from typing import get_args
 
 import numpy as np
 
-from . import atari
+from ..common import atari
+from ..reading.filters import Experiment
+from ..reading.groups import Group, Groups
+from ..reading.runs import Result
 from .differences import different_budgets, different_hardware
-from .filters import Experiment
-from .groups import Group, Groups
 from .intervals import Change, Finding, Outcome, decide, return_change, runtime_change
-from .runs import Result
 from .tolerance import Tolerance
 
 EXIT_CODES: dict[Outcome, int] = {"regression": 1, "inconclusive": 3, "improvement": 0, "no regression": 0}

@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from typing import Any
 from urllib.parse import parse_qs
 
-from . import atari
-from .cli import UsageError
+from ..common import atari
+from ..common.cli import UsageError
 from .runs import Run, lookup
 
 HEAD_KEYS = {

@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy.stats import trim_mean
 
-from .filters import Experiment
-from .groups import Groups
+from ..reading.filters import Experiment
+from ..reading.groups import Groups
 
 
 class Aggregate(NamedTuple):

@@ -17,8 +17,8 @@ from typing import Any
 
 import psutil
 
-from . import machine
-from .cli import Parser, UsageError, at_least
+from ..common import machine
+from ..common.cli import Parser, UsageError, at_least
 
 # The state in which a run spends most of its time: learning, and mostly greedy.
 STEADY = {"total_timesteps": 10**9, "learning_starts": 400, "eval_episodes": 0}

@@ -13,12 +13,12 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import EngFormatter, MaxNLocator
 
-from .aggregate import Aggregate
-from .filters import Experiment
-from .groups import Groups
+from ..common.tables import plain
+from ..reading.filters import Experiment
+from ..reading.groups import Groups
+from ..reading.runs import Result
+from ..stats.aggregate import Aggregate
 from .options import TIME_UNITS
-from .runs import Result
-from .tables import plain
 
 STYLE: dict[Any, Any] = {
     "text.parse_math": False,  # A label with dollar signs is text.

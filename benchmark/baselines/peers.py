@@ -5,7 +5,7 @@ import json
 import math
 from typing import Any
 
-from .cli import UsageError, require
+from ..common.cli import UsageError, require
 
 MODULES = {"SB3": "stable_baselines3", "SBX": "sbx"}
 

@@ -1,0 +1,1 @@
+"""Stable-Baselines3 and SBX, set up from the flags of our scripts."""

@@ -1,0 +1,1 @@
+"""Starts, stops and resumes training runs, here or on Slurm."""

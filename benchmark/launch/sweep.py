@@ -1,0 +1,102 @@
+"""Makes a sweep's jobs, runs those that have not finished, and names the failures."""
+
+import argparse
+import os
+import shlex
+import sys
+from pathlib import Path
+from typing import Any
+
+from ..common import git
+from ..common.cli import Parser, UsageError, at_least
+from . import slurm
+from .command import Command, digest
+from .jobs import Job
+from .workers import run_here
+
+CLASSIC_CONTROL = ["CartPole-v1", "Acrobot-v1", "MountainCar-v0"]
+
+
+def add_launch_flags(parser: Parser, env_ids: list[str], num_seeds: int) -> None:
+    parser.add_argument("--command", required=True, help="the script and its flags, without --env-id and --seed")
+    parser.add_argument("--env-ids", nargs="+", default=env_ids, metavar="ID", help=f"default: {' '.join(env_ids)}")
+    parser.add_argument("--num-seeds", type=at_least(1), default=num_seeds, help=f"runs on each ({num_seeds})")
+    parser.add_argument("--start-seed", type=at_least(0), default=1, help="the first seed (1)")
+    parser.add_argument("--workers", type=at_least(0), help="runs at a time (1); 0 only prints the commands")
+    parser.add_argument("--runs-dir", help="where the runs go (runs)")
+
+
+def runs_dir(args: argparse.Namespace, command: Command) -> Path:
+    given = [Path(folder).absolute() for folder in (args.runs_dir, *command.values("--runs-dir")) if folder]
+    if len({folder.resolve() for folder in given}) > 1:
+        raise UsageError("--runs-dir and the one in --command differ; give it once")
+    return given[0] if given else Path("runs").absolute()
+
+
+def make_jobs(
+    args: argparse.Namespace, command: Command, tags: list[str], auto_tags: list[str], commit: str
+) -> list[Job]:
+    """Seed by seed, so that a sweep that is cut short has covered every environment."""
+    for tag in tags:
+        if not 1 <= len(tag) <= 64 or "," in tag:
+            raise UsageError(f"the tag {tag!r} must have 1 to 64 characters and no comma")
+    folder, text = runs_dir(args, command), digest(command.read_script())
+    return [
+        Job(command, text, env_id, seed, folder, tags, auto_tags, commit)
+        for seed in range(args.start_seed, args.start_seed + args.num_seeds)
+        for env_id in dict.fromkeys(args.env_ids)
+    ]
+
+
+def unfinished(jobs: list[Job]) -> list[Job]:
+    """Announces the jobs that remain, to the user and to reports."""
+    remaining = [job for job in jobs if not job.finished]
+    resumed = sum(bool(job.run_status) for job in remaining)
+    counts = f"{len(jobs) - len(remaining)} finished already, {resumed} to resume, {len(remaining) - resumed} to start"
+    print(f"Runs in {jobs[0].runs_dir}: {counts}", flush=True)
+    for job in remaining:
+        job.plan()
+    return remaining
+
+
+def name_failures(jobs: list[Job]) -> bool:
+    """Prints each job that did not finish with the last line of its output, and says whether there was one."""
+    failed = [job for job in jobs if not job.finished]
+    if failed:
+        print(f"{len(failed)} of {len(jobs)} runs did not finish; the same command retries them:", file=sys.stderr)
+    for job in failed:
+        print(f"  {job.name}: {job.outcome}", file=sys.stderr)
+        if job.log.exists():
+            last_line = job.log.read_text(encoding="utf-8", errors="replace").strip().rpartition("\n")[2]
+            print(f"    {last_line}\n    output: {job.log}", file=sys.stderr)
+    return bool(failed)
+
+
+def sweep(args: argparse.Namespace) -> int:
+    command, cluster = Command.parse(args.command), slurm.settings(args)
+    commit, revision = git.working_tree(command.script.parent)
+    if not commit:  # an installed script, say
+        commit, revision = git.working_tree(Path.cwd())
+    inherited = [tag.strip() for tag in os.environ.get("WANDB_TAGS", "").split(",") if tag.strip()]
+    jobs = make_jobs(
+        args, command, args.tags + inherited, [revision[-64:]] if args.auto_tag and revision else [], commit
+    )
+    return launch(jobs, args.workers, cluster)
+
+
+def launch(jobs: list[Job], workers: int | None, cluster: dict[str, Any] | None) -> int:
+    """Runs the jobs that have not finished, and returns the exit code."""
+    if workers == 0:
+        print(*(shlex.join(job.argv()) for job in jobs if not job.finished), sep="\n")
+        return 0
+    if cluster:
+        slurm.check_available()
+    remaining, signal_number = unfinished(jobs), None
+    for tags in dict.fromkeys(", ".join(job.record.get("tags", [])) for job in jobs):
+        print(f"Tags: {tags or 'none'}", flush=True)
+    if remaining and cluster:
+        slurm.run_on_slurm(remaining, cluster)
+    elif remaining:
+        signal_number = run_here(remaining, workers or 1)
+    failed = name_failures(jobs)
+    return 128 + signal_number if signal_number else int(failed)

@@ -1,0 +1,1 @@
+"""Turns groups of runs into tables, figures and pages."""

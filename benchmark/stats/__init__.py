@@ -1,0 +1,1 @@
+"""Intervals, verdicts and aggregates over groups of runs."""
