@@ -5,6 +5,7 @@ import json
 import math
 from typing import Any
 
+from ..common import atari
 from ..common.cli import UsageError, require
 
 MODULES = {"SB3": "stable_baselines3", "SBX": "sbx"}
@@ -26,11 +27,10 @@ def make_envs(script: Any, args: Any) -> Any:
     options: dict[str, Any] = {"seed": args.seed, "vec_env_cls": SubprocVecEnv if args.async_envs else DummyVecEnv}
     if "atari" not in script.SCRIPT:
         return make_vec_env(lambda: script.make_env(args), args.num_envs, **options)
-    if not script.atari_game(args.env_id) or args.screen_size != (84, 84) or not args.grayscale:
+    if not (game := atari.game(args.env_id)) or args.screen_size != (84, 84) or not args.grayscale:
         raise UsageError("the peers take images only from Atari, in grey and at 84 x 84")
     require("peers", "cv2")
-    game = args.env_id.split(":")[-1].removeprefix("ALE/").removesuffix("-v5").removesuffix("NoFrameskip-v4")
-    settings = {"repeat_action_probability": 0.25 if "ALE/" in args.env_id else 0.0} | json.loads(args.env_kwargs)
+    settings = {"repeat_action_probability": 0.25 * atari.is_sticky(args.env_id)} | json.loads(args.env_kwargs)
     envs = make_atari_env(f"ale_py:{game}NoFrameskip-v4", args.num_envs, env_kwargs=settings, **options)
     return VecFrameStack(envs, args.frame_stack)
 

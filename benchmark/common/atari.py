@@ -8,9 +8,24 @@ from typing import Any
 _ID = re.compile(r"(ALE/)?(\w+?)(?:-v5|NoFrameskip-v4)")
 
 
+def game(env_id: str) -> str | None:
+    """`Pong` for any id of that game, with or without a `module:` in front, and None for an id that is not Atari's."""
+    import ale_py  # noqa: F401  (registers the games)
+    import gymnasium
+
+    match = _ID.fullmatch(env_id.rpartition(":")[2])
+    return match[2] if match and f"ALE/{match[2]}-v5" in gymnasium.registry else None
+
+
+def from_folder_name(env_id: str, parent: str) -> str:
+    """The slash of `ALE/Pong-v5` makes a subfolder in CleanRL, and is replaced in the names of our folders."""
+    return f"ALE/{env_id}" if parent == "ALE" else re.sub(r"^ALE[_-]", "ALE/", env_id)
+
+
 def task(env_id: str) -> str:
     """One name for the ids that mean the same task."""
-    return re.sub(r"^(\w+)NoFrameskip-v4$", r"\1-v5", env_id)
+    match = _ID.fullmatch(env_id)
+    return f"{match[2]}-v5" if match and not match[1] else env_id
 
 
 def spellings(env_id: str) -> list[str]:
@@ -20,7 +35,7 @@ def spellings(env_id: str) -> list[str]:
 
 
 def is_sticky(env_id: str) -> bool:
-    return env_id.startswith("ALE/")
+    return env_id.rpartition(":")[2].startswith("ALE/")
 
 
 def played(env_id: str, config: Mapping[str, Any]) -> str:

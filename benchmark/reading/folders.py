@@ -8,6 +8,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from ..common import atari
 from ..common.cli import UsageError
 from ..common.layout import RUN_NAME, SWEEP_FILE, SWEEP_FOLDER, loosely, read_json
 from .events import EventLog, read_events
@@ -86,8 +87,7 @@ def _from_name(folder: Path) -> Run:
     sweep = read_json(folder / SWEEP_FILE)
     run = Run(folder.name, str(folder), {}, sweep.get("tags"), folder.stat().st_mtime)
     if match := RUN_NAME.fullmatch(folder.name):
-        # The slash of ALE/Pong-v5 makes a subfolder in CleanRL, and is replaced in our folders.
-        env_id = re.sub(r"^ALE[_-]", "ALE/", ("ALE/" if folder.parent.name == "ALE" else "") + match["env_id"])
+        env_id = atari.from_folder_name(match["env_id"], folder.parent.name)
         run.config = {"env_id": env_id, "exp_name": match["exp_name"], "seed": int(match["seed"])}
         run.started = float(match["time"])
     run.hardware = sweep.get("hardware", {})

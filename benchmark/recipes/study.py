@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from .. import PACKAGE
-from ..common import git
+from ..common import atari, git
 from ..common.cli import Parser, UsageError, at_least, exit_with
 from ..common.layout import read_json
 from ..common.tables import Table
@@ -51,8 +51,7 @@ def source(module: str) -> Path:
 
 def trial_flags(env_id: str) -> str:
     """A tiny budget, and episodes short enough to end within it."""
-    is_atari = env_id.endswith("-v5") and not env_id.startswith(("HalfCheetah", "Hopper", "Walker2d"))
-    limit = {"max_num_frames_per_episode": 160} if is_atari else {"max_episode_steps": 20}
+    limit = {"max_num_frames_per_episode": 160} if atari.game(env_id) else {"max_episode_steps": 20}
     return f"{TRIAL_FLAGS} --env-kwargs {shlex.quote(json.dumps(limit))}"
 
 

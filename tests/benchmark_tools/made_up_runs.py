@@ -8,7 +8,9 @@ from pathlib import Path
 from types import SimpleNamespace
 from unittest import mock
 
-from benchmark import figures, rlops, synthetic
+from benchmark import rlops
+from benchmark.reading import synthetic
+from benchmark.reports import figures
 
 ROOT = Path(__file__).parents[2]
 STEADY = [100, 101, 99, 100.5, 99.5]  # five seeds that agree

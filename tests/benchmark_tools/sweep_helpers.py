@@ -13,8 +13,8 @@ from pathlib import Path
 
 from made_up_runs import ROOT
 
-from benchmark import synthetic
-from benchmark.git import git
+from benchmark.common.git import git
+from benchmark.reading import synthetic
 
 
 def enter_project(folder, monkeypatch):

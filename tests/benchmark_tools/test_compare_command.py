@@ -2,7 +2,8 @@ import pytest
 from made_up_runs import call, read, with_verdicts
 from sweep_helpers import command, commit, enter_project, records
 
-from benchmark import compare, planted
+from benchmark import compare
+from benchmark.recipes import planted
 
 RETURN = ("CartPole-v1", "return")
 

@@ -5,8 +5,8 @@ from tensorboard.compat.proto.event_pb2 import Event
 from tensorboard.summary import Writer
 from tensorboard.summary.writer.record_writer import RecordWriter
 
-from benchmark.events import read_events
-from benchmark.synthetic import encode, scalars
+from benchmark.reading.events import read_events
+from benchmark.reading.synthetic import encode, scalars
 
 TAG = "charts/episodic_return"
 

@@ -17,8 +17,9 @@ from wandb.proto.wandb_internal_pb2 import Record
 from wandb_stand_in import remote_run, serving
 
 from benchmark import export, rlops
+from benchmark.reports.export import DEFAULT_VENV, install
 
-VENV = Path(os.environ.get("OPENRLBENCHMARK_VENV", export.DEFAULT_VENV))
+VENV = Path(os.environ.get("OPENRLBENCHMARK_VENV", DEFAULT_VENV))
 TRACKED = ["?we=openrlbenchmark&wpn=cleanrl&ceik=env_id&cen=exp_name", "dqn?tag=tracked&cl=DQN"]
 
 
@@ -66,7 +67,7 @@ def test_a_tracked_run_gives_the_same_table_from_wandb_as_from_its_folder(tracke
 @pytest.mark.on_request
 def test_the_real_one_reads_a_tracked_run(tracked):
     flags = ["--filters", *TRACKED, "--env-ids", "CartPole-v1", "--pc.ncols", "1", "--output-filename", "real"]
-    subprocess.run([export.install(VENV), "-m", "openrlbenchmark.rlops", *flags], cwd=tracked, check=True)
+    subprocess.run([install(VENV), "-m", "openrlbenchmark.rlops", *flags], cwd=tracked, check=True)
     assert (tracked / "real.csv").read_text() == read(report(tracked / "runs", filters=TRACKED), ".csv")
 
 

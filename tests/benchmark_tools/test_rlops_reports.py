@@ -13,8 +13,10 @@ import pytest
 from made_up_runs import ROOT, STEADY, add_group, add_run, call, read, report
 from markdown_it import MarkdownIt
 
-from benchmark import cli, figures, rlops
-from benchmark.runs import Curve
+from benchmark import rlops
+from benchmark.common import cli
+from benchmark.reading.runs import Curve
+from benchmark.reports import figures
 
 HEAD = "?we=openrlbenchmark&wpn=cleanrl&ceik=env_id&cen=exp_name&metric=charts/episodic_return"
 # The tables of CleanRL's pull request 370: the return's mean and std, and minutes; before, then after.

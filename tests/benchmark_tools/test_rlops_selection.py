@@ -7,8 +7,9 @@ from made_up_runs import STEADY, add_group, add_run, call, event_file, read, rep
 from tensorboard.compat.proto.event_pb2 import Event
 from tensorboard.util.tensor_util import make_tensor_proto
 
-from benchmark import rlops, synthetic
-from benchmark.filters import pair_up, parse_filters
+from benchmark import rlops
+from benchmark.reading import synthetic
+from benchmark.reading.filters import pair_up, parse_filters
 
 CARTPOLE = ("CartPole-v1", "return")
 PULL_REQUEST = ["dqn?tag=pr-370", "dqn_jax?tag=pr-370-jax", "dqn?tag=rlops-pilot", "dqn_jax?tag=rlops-pilot"]

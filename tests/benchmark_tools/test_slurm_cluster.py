@@ -10,8 +10,9 @@ import pytest
 from made_up_runs import ROOT, call, report
 from sweep_helpers import background_sweep, command, enter_project, records, statuses, wait_until
 
-from benchmark import slurm, sweep
-from benchmark.events import read_events
+from benchmark import sweep
+from benchmark.launch import slurm
+from benchmark.reading.events import read_events
 
 pytestmark = pytest.mark.on_request
 

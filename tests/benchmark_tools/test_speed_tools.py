@@ -6,8 +6,9 @@ import numpy as np
 import pytest
 from harness import only_run, record, scalars, script, tiny_args
 
-from benchmark import emulator, peers, scaling, speed, trainee, turns
-from benchmark.cli import UsageError
+from benchmark.baselines import peers
+from benchmark.common.cli import UsageError
+from benchmark.timing import emulator, scaling, speed, trainee, turns
 
 
 def finished(library="ours", rates=(100, 100, 100), updates=100, one_core=False):

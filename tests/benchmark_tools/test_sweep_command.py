@@ -8,9 +8,11 @@ import pytest
 from made_up_runs import call, report
 from sweep_helpers import background_sweep, command, commit, enter_project, records, statuses, wait_until
 
-from benchmark import machine, slurm, sweep
-from benchmark.command import Command
-from benchmark.git import git
+from benchmark import sweep
+from benchmark.common import machine
+from benchmark.common.git import git
+from benchmark.launch import slurm
+from benchmark.launch.command import Command
 
 TWO_RUNS = ["--env-ids", "A-v0", "--num-seeds", "2"]
 

@@ -2,10 +2,10 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from benchmark import simulate
-from benchmark.aggregate import bootstrap_iqm
-from benchmark.intervals import decide, return_change, runtime_change
-from benchmark.tolerance import DEFAULT, Tolerance
+from benchmark.stats import simulate
+from benchmark.stats.aggregate import bootstrap_iqm
+from benchmark.stats.intervals import decide, return_change, runtime_change
+from benchmark.stats.tolerance import DEFAULT, Tolerance
 
 STEADY = np.array([100, 101, 99, 100.5, 99.5])
 NOISY = np.array([20, 180, 60, 140, 100.0])
