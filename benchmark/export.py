@@ -6,10 +6,10 @@ openrlbenchmark pins old packages, so the first call installs it in a virtual en
 """
 
 from collections.abc import Sequence
-from pathlib import Path
 
 from ._released import names_of
 from .common.cli import Parser, exit_with
+from .common.paths import user_path
 from .reports.export import DEFAULT_VENV, export
 from .reports.options import add_output_flags, add_selection_flags
 
@@ -19,7 +19,9 @@ __getattr__ = names_of("export")
 def main(argv: Sequence[str] | None = None) -> None:
     parser = Parser(__doc__)
     add_selection_flags(parser)
-    parser.add_argument("--venv", type=Path, default=DEFAULT_VENV, help="where openrlbenchmark is, or is to be put")
+    parser.add_argument(
+        "--venv", type=user_path, default=DEFAULT_VENV, help="where openrlbenchmark is, or is to be put"
+    )
     add_output_flags(parser, output="figures/openrlbenchmark")
     exit_with(export, parser.parse(argv))
 

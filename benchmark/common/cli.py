@@ -3,8 +3,13 @@
 import argparse
 import importlib.util
 import sys
+import traceback
 from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
+
+from .output import sturdy_output
+
+BAD_INPUT, CRASHED = 2, 4  # exit codes; Python's own 1 for a crash would read as a regression
 
 
 class UsageError(Exception):
@@ -28,7 +33,17 @@ class Parser(argparse.ArgumentParser):
         self.add_argument(*negations, dest=switch.dest, action="store_false", default=default, help=argparse.SUPPRESS)
 
     def parse(self, argv: Sequence[str] | None) -> argparse.Namespace:
-        return self.parse_args([hyphenate(word) for word in (sys.argv[1:] if argv is None else argv)])
+        words: list[str] = []
+        for word in map(hyphenate, sys.argv[1:] if argv is None else argv):
+            if not (words and word in ("True", "False") and self._takes_no_value(words[-1])):
+                words.append(word)
+            elif word == "False":
+                words.pop()
+        return self.parse_args(words)
+
+    def _takes_no_value(self, flag: str) -> bool:
+        """Such a flag is no switch because a positional may follow it. `--check True` still means what it says."""
+        return isinstance(self._option_string_actions.get(flag), argparse._StoreTrueAction)
 
 
 def _split_flag(flag: str) -> tuple[str, str, str]:
@@ -48,10 +63,18 @@ def boolean(text: str) -> bool:
 
 
 def at_least(minimum: float, kind: type = int) -> Callable[[str], Any]:
+    """A count may be written `1e6`."""
+
     def number(text: str) -> Any:
-        if not minimum <= kind(text) < float("inf"):
+        try:
+            value = float(text)
+        except ValueError:
+            raise argparse.ArgumentTypeError(f"{text!r} is not a number, such as 100000 or 1e5") from None
+        if not minimum <= value < float("inf"):
             raise argparse.ArgumentTypeError(f"must be {minimum} or more, not {text}")
-        return kind(text)
+        if kind is int and not value.is_integer():
+            raise argparse.ArgumentTypeError(f"must be a whole number, not {text}")
+        return kind(text if text.isdecimal() else value)
 
     return number
 
@@ -63,10 +86,15 @@ def require(extra: str, *modules: str) -> None:
 
 
 def exit_with(command: Callable[[argparse.Namespace], int], args: argparse.Namespace) -> NoReturn:
-    try:
-        sys.exit(command(args))
-    except (UsageError, OSError) as error:
-        print(f"error: {error}", file=sys.stderr)
-        sys.exit(2)
-    except KeyboardInterrupt:
-        sys.exit(130)
+    with sturdy_output():
+        try:
+            code = command(args)
+        except (UsageError, OSError) as error:
+            print(f"error: {error}", file=sys.stderr)
+            code = BAD_INPUT
+        except KeyboardInterrupt:
+            code = 130
+        except Exception:
+            traceback.print_exc()
+            code = CRASHED
+    sys.exit(code)

@@ -1,6 +1,7 @@
 """The files in a runs folder that sweeps write and reports read."""
 
 import json
+import math
 import os
 import re
 from pathlib import Path
@@ -9,6 +10,8 @@ from typing import Any
 SWEEP_FOLDER = ".sweep"  # in the runs folder: a record of each job, whether or not it got as far as a run
 SWEEP_FILE = "sweep.json"  # in a run's folder: the commit, processor and tags that it was launched with
 OUTPUT_FILE = "output.log"
+CHECKPOINT_FILE = "checkpoint.npz"
+LOCK_FILE = ".lock"  # held by a full script while it runs
 RUN_NAME = re.compile(r"(?P<env_id>.+?)__(?P<exp_name>.+)__(?P<seed>-?\d+)__(?P<time>\d+).*")
 
 
@@ -26,6 +29,10 @@ def write_json(path: Path, content: dict[str, Any]) -> None:
     partial = path.with_name(f".{path.name}.{os.getpid()}")
     partial.write_text(json.dumps(content, indent=2, allow_nan=False) + "\n", encoding="utf-8")
     partial.replace(path)
+
+
+def is_number(value: Any) -> bool:
+    return isinstance(value, int | float) and not isinstance(value, bool) and math.isfinite(value)
 
 
 def loosely(env_id: str) -> str:

@@ -4,20 +4,22 @@ import shlex
 import subprocess
 import threading
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
-import psutil
 from filelock import FileLock, Timeout
+from tqdm import tqdm
 
-from ..common.layout import OUTPUT_FILE, RUN_NAME, SWEEP_FILE, SWEEP_FOLDER, loosely, write_json
+from ..common.layout import LOCK_FILE, OUTPUT_FILE, RUN_NAME, SWEEP_FILE, SWEEP_FOLDER, loosely, write_json
 from ..common.machine import Share, processor
+from . import processes
 from .command import digest
 from .jobs import Job
 
 POLL_S = 0.1
 START_UP_S = 120  # how long others wait for a script to make its folder, in case it never makes one
-STOPPED = (130, 143, -2, -15)  # the exit codes after SIGINT and SIGTERM
+STOPPED = (129, 130, 143, -1, -2, -15, 0xC000013A)  # exit codes after SIGHUP, SIGINT, SIGTERM and Windows' Ctrl-C
 
 
 def attempt(job: Job, share: Share, stop: threading.Event) -> None:
@@ -47,15 +49,19 @@ class _Attempt:
 
     def run(self) -> str:
         job = self.job
+        self._wait_for_survivor()
+        self._move_log()
+        if job.finished or self.stop.is_set():
+            return "finished" if job.finished else "interrupted" if job.folder else "not started"
         if digest(job.command.script.read_bytes()) != job.script_digest:
             return f"failed: {job.command.script} has changed since the sweep began"
-        resuming = bool(job.run_status)
+        if job.stored and not job.run_status:
+            return f"failed: {job.folder}/run.json has no valid status; mend it, or delete the folder"
+        resuming = job.resumable
         child = self._resume() if resuming else self._start()
         if child is None:
             return "not started"
-        while not _has_ended(child):
-            if self.stop.is_set():
-                _terminate(child)
+        self._follow(child.pid, lambda: child.poll() is None)
         if not resuming and not job.folder:
             job.note(run=None)
             self._claim()
@@ -64,8 +70,25 @@ class _Attempt:
             return "finished" if job.run_status in (None, "finished") else f"failed: its status is {job.run_status}"
         return "interrupted" if child.returncode in STOPPED else f"failed: exit code {child.returncode}"
 
+    def _follow(self, pid: int, is_running: Callable[[], bool]) -> None:
+        stopper = processes.Stopper(pid, self.job.command.start[-1], self.stop)
+        while stopper.poll() | is_running():
+            time.sleep(POLL_S / 4)
+
+    def _wait_for_survivor(self) -> None:
+        """A run outlives a sweep that was killed, and may have been resumed by hand. Either way it is left to go on."""
+        job, record = self.job, self.job.record
+        if survivor := processes.find(record.get("process")):
+            tqdm.write(f"{job.name} is still running, as process {survivor.pid}; waiting for it")
+            self._follow(survivor.pid, lambda: processes.is_alive(survivor))
+        if record.get("status") == "running" and "older" in record and not record.get("run"):
+            self.older = {job.runs_dir / name for name in record["older"]}
+            self.older |= {folder for folder in self._namesakes() if _made_at(folder) > record["planned"] + START_UP_S}
+            self._claim(by_name=True)  # The sweep died before the run had a folder, and others may have made some.
+        if job.resumable and (folder := job.folder) and _acquire(lock := FileLock(folder / LOCK_FILE), self.stop):
+            lock.release()
+
     def _resume(self) -> subprocess.Popen:
-        self._move_log()
         self.job.note(status="running")
         self._describe()
         return self._spawn()
@@ -77,8 +100,9 @@ class _Attempt:
         if not _acquire(turn, self.stop):
             return None
         try:
-            job.note(status="running", run=None, tags=job.all_tags, planned=time.time())
-            self.older = self._namesakes()
+            self.older = {folder for folder in self._namesakes() if not (folder / SWEEP_FILE).exists()}
+            older = [str(folder.relative_to(job.runs_dir)) for folder in self.older]
+            job.note(status="running", run=None, tags=job.all_tags, planned=time.time(), older=older)
             child, deadline = self._spawn(), time.monotonic() + START_UP_S
             while not self.stop.is_set() and time.monotonic() < deadline:
                 ended = _has_ended(child)
@@ -94,9 +118,11 @@ class _Attempt:
         if tags := job.record["tags"]:
             environment["WANDB_TAGS"] = ",".join(tags)  # Unlike a flag, this reaches CleanRL's scripts too.
         self.share.pin_thread()
-        with job.log.open("a", encoding="utf-8") as log:
+        with job.log.open("a", encoding="utf-8", errors="backslashreplace") as log:
             print("$", shlex.join(job.argv()), file=log, flush=True)
-            return subprocess.Popen(job.argv(), env=environment, stdin=subprocess.DEVNULL, stdout=log, stderr=log)
+            child = subprocess.Popen(job.argv(), env=environment, stdin=subprocess.DEVNULL, stdout=log, stderr=log)
+        job.note(process=processes.identify(child.pid))
+        return child
 
     def _namesakes(self) -> set[Path]:
         """The folders of this environment and seed. CleanRL puts those of ALE/Pong-v5 under ALE/."""
@@ -108,10 +134,11 @@ class _Attempt:
             and loosely(str(folder.relative_to(runs_dir))).startswith(loosely(self.job.env_id))
         }
 
-    def _claim(self) -> bool:
+    def _claim(self, by_name: bool = False) -> bool:
         new = sorted(folder for folder in self._namesakes() - self.older if not (folder / SWEEP_FILE).exists())
         # A run that somebody started by hand meanwhile most likely has another name.
-        new.sort(key=lambda folder: loosely(self.job.config["exp_name"]) not in loosely(folder.name))
+        named = [folder for folder in new if loosely(self.job.config["exp_name"]) in loosely(folder.name)]
+        new = named if named or by_name else new
         if new:
             self.job.note(run=str(new[0].relative_to(self.job.runs_dir)), commit=self.job.commit, hardware={})
             self._describe()
@@ -138,19 +165,11 @@ class _Attempt:
             early.unlink(missing_ok=True)  # Renaming does nothing where the two are links to one file.
 
 
+def _made_at(folder: Path) -> int:
+    return int(match["time"]) if (match := RUN_NAME.fullmatch(folder.name)) else 0
+
+
 def _has_ended(child: subprocess.Popen) -> bool:
     with suppress(subprocess.TimeoutExpired):
         child.wait(POLL_S)
     return child.returncode is not None
-
-
-def _terminate(child: subprocess.Popen) -> None:
-    """Signals the whole tree, since a wrapper such as xvfb-run passes nothing on, and waits for the checkpoint."""
-    tree = []
-    with suppress(psutil.NoSuchProcess):
-        tree = [psutil.Process(child.pid), *psutil.Process(child.pid).children(recursive=True)]
-    for process in tree:
-        with suppress(psutil.NoSuchProcess):
-            process.terminate()
-    child.wait()
-    psutil.wait_procs(tree[1:], timeout=START_UP_S)

@@ -3,6 +3,7 @@
 import hashlib
 import importlib.util
 import json
+import re
 import shlex
 import shutil
 import sys
@@ -10,7 +11,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
+from ..common import machine
 from ..common.cli import UsageError, hyphenate
+from ..common.paths import user_path
 
 
 @dataclass(frozen=True)
@@ -23,7 +26,7 @@ class Command:
     def parse(cls, text: str) -> Self:
         """A command that opens with its script runs on this interpreter."""
         try:
-            words = shlex.split(text)
+            words = split_words(text)
         except ValueError as error:
             raise UsageError(f"cannot read --command {text!r}: {error}") from None
         if words and words[0].endswith(".py"):
@@ -55,6 +58,13 @@ class Command:
             return self.script.read_bytes()
         except OSError as error:
             raise UsageError(f"cannot read the script of --command: {error}") from None
+
+
+def split_words(text: str) -> list[str]:
+    """As a shell would, with `~/` as the home folder. On Windows a backslash is part of a path, and escapes nothing."""
+    lexer = shlex.shlex(text, posix=True)
+    lexer.whitespace_split, lexer.commenters, lexer.escape = True, "", "" if machine.WINDOWS else lexer.escape
+    return [re.sub(r"^(--[\w-]+=)?(~[\w.-]*)(?=[/\\])", lambda m: (m[1] or "") + user_path(m[2]), w) for w in lexer]
 
 
 def digest(*parts: object) -> str:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from ..common.layout import OUTPUT_FILE, SWEEP_FOLDER, read_json, write_json
+from ..common.layout import CHECKPOINT_FILE, OUTPUT_FILE, SWEEP_FOLDER, read_json, write_json
 from .command import Command, digest
 
 
@@ -63,8 +63,21 @@ class Job:
         return self.runs_dir / name if name and (self.runs_dir / name).is_dir() else None
 
     @property
+    def stored(self) -> dict[str, Any]:
+        """The run's own run.json."""
+        return read_json(folder / "run.json") if (folder := self.folder) else {}
+
+    @property
     def run_status(self) -> str | None:
-        return read_json(folder / "run.json").get("status") if (folder := self.folder) else None
+        return status if isinstance(status := self.stored.get("status"), str) else None
+
+    @property
+    def resumable(self) -> bool:
+        """A short script writes a run.json too, but has no --resume among its flags."""
+        if not (self.run_status and (folder := self.folder)):
+            return False
+        config = self.stored.get("config")
+        return not isinstance(config, dict) or "resume" in config or (folder / CHECKPOINT_FILE).exists()
 
     @property
     def finished(self) -> bool:
@@ -72,7 +85,7 @@ class Job:
         if status := self.run_status:
             return status == "finished"
         if folder := self.folder:
-            return self.record["status"] == "finished" and not (folder / "run.json").exists()
+            return self.record.get("status") == "finished" and not (folder / "run.json").exists()
         return self.record.get("status") == "finished" and not self.record.get("run")
 
     @property
@@ -81,7 +94,7 @@ class Job:
         return folder / OUTPUT_FILE if (folder := self.folder) and not self.path("log").exists() else self.path("log")
 
     def argv(self) -> list[str]:
-        if self.run_status:
+        if self.resumable:
             return [*self.command.start, "--resume", str(self.folder)]
         # CleanRL's scripts have no --runs-dir, so it is left out where it changes nothing.
         implied = self.command.values("--runs-dir") or self.runs_dir == Path("runs").absolute()

@@ -2,6 +2,7 @@
 
 import argparse
 import os
+import re
 import shutil
 import signal
 import subprocess
@@ -9,6 +10,7 @@ import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 from ..common import machine
@@ -46,10 +48,19 @@ def settings(args: argparse.Namespace) -> dict[str, Any] | None:
     if not args.slurm and not given:
         return None
     chosen: dict[str, Any] = DEFAULTS | given
+    for name, value in given.items():
+        for text in map(str, value if name == "option" else [value]):
+            if not text.isprintable():  # Each becomes a line of a shell script.
+                raise UsageError(f"--slurm-{name} {text!r} must be one line of printable text")
+            if name == "option" and not re.fullmatch(r"(--)?[A-Za-z][\w-]*(=.*)?", text):
+                raise UsageError(f"--slurm-option {text!r} must be NAME or NAME=VALUE, such as qos=low")
     if chosen["signal_delay_s"] >= 60 * chosen["time"]:
         raise UsageError(f"--slurm-time must be longer than --slurm-signal-delay-s, {chosen['signal_delay_s']} seconds")
     options = (option.removeprefix("--").partition("=") for option in chosen.pop("option", []))
     chosen["additional_parameters"] = {"requeue": True} | {name: value or True for name, _, value in options}
+    extra = {name.replace("_", "-"): value for name, value in chosen["additional_parameters"].items()}
+    # From Slurm 22.05 to 23.11, srun does not inherit this from sbatch.
+    chosen["srun_args"] = [f"--cpus-per-task={extra.get('cpus-per-task', chosen['cpus_per_task'])}"]
     if chosen.pop("gpus_per_task", 0):
         chosen["gpus_per_node"] = args.slurm_gpus_per_task  # the same for one task, and needs no task count
     return chosen | ({"array_parallelism": args.workers} if args.workers else {})
@@ -93,6 +104,12 @@ def _slurm_id(job: Job) -> str:
     return ""
 
 
+def check_folder_name(runs_dir: Path) -> None:
+    """The folder goes into the batch script, as a pattern for the names of Slurm's logs."""
+    if any(not str(path).isprintable() or re.search(r"[%\\]", str(path)) for path in (runs_dir, runs_dir.resolve())):
+        raise UsageError(f"--runs-dir {str(runs_dir)!r}: for Slurm it must be one line, without % or a backslash")
+
+
 def check_available() -> None:
     require("slurm", "submitit")
     if missing := [program for program in ("sbatch", "srun", "squeue") if not shutil.which(program)]:
@@ -104,7 +121,8 @@ def _submit(jobs: list[Job], parameters: dict[str, Any]) -> None:
 
     folder = jobs[0].runs_dir / SWEEP_FOLDER / "slurm"
     executor = submitit.SlurmExecutor(folder, max_num_timeout=parameters.pop("max_requeues"))
-    executor.update_parameters(job_name=jobs[0].config["exp_name"], stderr_to_stdout=True, **parameters)
+    name = re.sub(r"[^\w.-]", "_", jobs[0].config["exp_name"])
+    executor.update_parameters(job_name=name, stderr_to_stdout=True, **parameters)
     try:
         submitted = executor.map_array(Task(), jobs, [parameters["signal_delay_s"]] * len(jobs))
     except submitit.core.utils.FailedJobError as error:

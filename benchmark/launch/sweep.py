@@ -9,6 +9,7 @@ from typing import Any
 
 from ..common import git
 from ..common.cli import Parser, UsageError, at_least
+from ..common.paths import check_folder, user_path
 from . import slurm
 from .command import Command, digest
 from .jobs import Job
@@ -23,7 +24,7 @@ def add_launch_flags(parser: Parser, env_ids: list[str], num_seeds: int) -> None
     parser.add_argument("--num-seeds", type=at_least(1), default=num_seeds, help=f"runs on each ({num_seeds})")
     parser.add_argument("--start-seed", type=at_least(0), default=1, help="the first seed (1)")
     parser.add_argument("--workers", type=at_least(0), help="runs at a time (1); 0 only prints the commands")
-    parser.add_argument("--runs-dir", help="where the runs go (runs)")
+    parser.add_argument("--runs-dir", type=user_path, help="where the runs go (runs)")
 
 
 def runs_dir(args: argparse.Namespace, command: Command) -> Path:
@@ -51,7 +52,7 @@ def make_jobs(
 def unfinished(jobs: list[Job]) -> list[Job]:
     """Announces the jobs that remain, to the user and to reports."""
     remaining = [job for job in jobs if not job.finished]
-    resumed = sum(bool(job.run_status) for job in remaining)
+    resumed = sum(job.resumable for job in remaining)
     counts = f"{len(jobs) - len(remaining)} finished already, {resumed} to resume, {len(remaining) - resumed} to start"
     print(f"Runs in {jobs[0].runs_dir}: {counts}", flush=True)
     for job in remaining:
@@ -89,7 +90,9 @@ def launch(jobs: list[Job], workers: int | None, cluster: dict[str, Any] | None)
     if workers == 0:
         print(*(shlex.join(job.argv()) for job in jobs if not job.finished), sep="\n")
         return 0
+    check_folder("--runs-dir", jobs[0].runs_dir)
     if cluster:
+        slurm.check_folder_name(jobs[0].runs_dir)
         slurm.check_available()
     remaining, signal_number = unfinished(jobs), None
     for tags in dict.fromkeys(", ".join(job.record.get("tags", [])) for job in jobs):

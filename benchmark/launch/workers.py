@@ -13,6 +13,7 @@ from tqdm import tqdm
 from ..common import machine
 from .attempt import attempt
 from .jobs import Job
+from .processes import Stop
 
 STOP_SIGNALS = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, name)]
 
@@ -40,7 +41,8 @@ def _catching_signals(stop: threading.Event) -> Iterator[list[int]]:
 
     def handle(number: int, _: object) -> None:
         caught.append(number)
-        stop.set()
+        if len(caught) == 1 or number != getattr(signal, "SIGHUP", None):  # A closing terminal can send several.
+            stop.set()
 
     # Under nohup, a hang-up stays ignored.
     heeded = [
@@ -56,7 +58,7 @@ def _catching_signals(stop: threading.Event) -> Iterator[list[int]]:
 
 def run_here(jobs: list[Job], workers: int) -> int | None:
     """Starts the jobs in order. After a signal it waits for the runs to save, and returns the signal's number."""
-    stop, free = threading.Event(), queue.SimpleQueue[machine.Share]()
+    stop, free = Stop(), queue.SimpleQueue[machine.Share]()
     # The shares depend on --workers alone, so a sweep's last few runs are no faster for having been rerun.
     for share in machine.shares(workers, machine.cores(), machine.gpus()):
         free.put(share)

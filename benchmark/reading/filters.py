@@ -43,10 +43,7 @@ class Experiment:
         """A run whose tags are lost matches by name alone, so that it is listed and not overlooked."""
         if str(lookup(run.config, self.name_key)) != self.name:
             return False
-        return run.tags is None or (
-            set(self.tags) <= set(run.tags)
-            and all(_is_one_of(lookup(run.config, key), texts) for key, texts in self.settings.items())
-        )
+        return run.tags is None or (set(self.tags) <= set(run.tags) and has_settings(run, self.settings))
 
     def env_id_of(self, run: Run) -> str:
         return atari.played(str(lookup(run.config, self.env_key)), run.config)
@@ -62,7 +59,12 @@ def literal(text: str) -> Any:
     return value if isinstance(value, str | int | float | list | dict | None) else text
 
 
+def has_settings(run: Run, settings: dict[str, list[str]]) -> bool:
+    return all(_is_one_of(run.setting(key), texts) for key, texts in settings.items())
+
+
 def _is_one_of(value: Any, texts: list[str]) -> bool:
+    value = list(value) if isinstance(value, tuple) else value
     return any(value in (text, literal(text)) for text in texts)
 
 

@@ -1,5 +1,6 @@
 """Finds runs on disk: ours, which have a run.json, and CleanRL's, which have only events."""
 
+import json
 import os
 import re
 import sys
@@ -10,7 +11,7 @@ from typing import Any
 
 from ..common import atari
 from ..common.cli import UsageError
-from ..common.layout import RUN_NAME, SWEEP_FILE, SWEEP_FOLDER, loosely, read_json
+from ..common.layout import RUN_NAME, SWEEP_FILE, SWEEP_FOLDER, is_number, loosely, read_json
 from .events import EventLog, read_events
 from .filters import Experiment, literal
 from .runs import FINAL_SHARE, History, Run, UnreadableRun
@@ -18,6 +19,8 @@ from .runs import FINAL_SHARE, History, Run, UnreadableRun
 FORMAT = 1
 UNREADABLE = "its run.json is unreadable"
 RUN_JSON_TYPES: dict[str, Any] = {"config": dict, "tags": list, "status": str}
+JOB_TYPES = RUN_JSON_TYPES | {"planned": int | float}
+SWEEP_TYPES: dict[str, Any] = {"tags": list, "hardware": dict, "commit": str}
 FINISHED_TYPES: dict[str, Any] = {"global_step": int | float, "runtime_s": int | float}
 
 
@@ -77,14 +80,27 @@ def _jobs_without_a_run(folder: Path) -> Iterator[Run]:
     """A job that crashed at start-up, or never started, leaves no run folder but must not go unnoticed."""
     for path in sorted(folder.glob("*.json")):
         job = read_json(path)
-        if "config" in job and not job.get("run") and job["status"] != "finished":
-            problem = f"its sweep job left no run ({job['status']})"
-            yield Run(path.stem, str(path), job["config"], job["tags"], job["planned"], problem)
+        if "config" not in job or job.get("run") or job.get("status") == "finished":
+            continue
+        if wrong := _wrong_field(job, JOB_TYPES):
+            raise UsageError(f"{path} has {wrong}; mend it or delete it")
+        problem = f"its sweep job left no run ({job['status']})"
+        yield Run(path.stem, str(path), job["config"], job["tags"], job["planned"], problem)
+
+
+def _wrong_field(stored: dict[str, Any], types: dict[str, Any]) -> str:
+    for key, kind in types.items():
+        value = stored.get(key)
+        if not (is_number(value) if isinstance(0, kind) else isinstance(value, kind)):
+            return f"no valid {key}" + (f" ({json.dumps(value)[:40]})" if key in stored else "")
+    return ""
 
 
 def _from_name(folder: Path) -> Run:
     """What the folder's name and the sweep's note tell."""
     sweep = read_json(folder / SWEEP_FILE)
+    if wrong := _wrong_field(sweep, {key: kind for key, kind in SWEEP_TYPES.items() if key in sweep}):
+        raise UsageError(f"{folder / SWEEP_FILE} has {wrong}; mend it or delete it")
     run = Run(folder.name, str(folder), {}, sweep.get("tags"), folder.stat().st_mtime)
     if match := RUN_NAME.fullmatch(folder.name):
         env_id = atari.from_folder_name(match["env_id"], folder.parent.name)
@@ -97,15 +113,15 @@ def _from_name(folder: Path) -> Run:
 
 def _our_run(folder: Path) -> Run:
     run, stored = _from_name(folder), read_json(folder / "run.json")
-    types = RUN_JSON_TYPES | (FINISHED_TYPES if stored.get("status") == "finished" else {})
+    run.ours, types = True, RUN_JSON_TYPES | (FINISHED_TYPES if stored.get("status") == "finished" else {})
     if isinstance(stored.get("config"), dict) and isinstance(stored.get("tags"), list):
-        run.config, run.tags = stored["config"], [str(tag) for tag in stored["tags"]]
+        run.config, run.tags = run.config | stored["config"], [str(tag) for tag in stored["tags"]]
     if not stored:
         run.problem = UNREADABLE
-    elif stored.get("format") != FORMAT:
-        run.problem = f"its run.json has format {stored.get('format')}, and this version reads {FORMAT}"
-    elif wrong := [key for key, kind in types.items() if not isinstance(stored.get(key), kind)]:
-        run.problem = f"its run.json has no valid {wrong[0]}"
+    elif is_number(stored.get("format")) and stored["format"] != FORMAT:
+        run.problem = f"its run.json has format {stored['format']}, and this version reads {FORMAT}"
+    elif wrong := _wrong_field(stored, {"format": int} | types):
+        run.problem = f"its run.json has {wrong}"
     elif stored["status"] != "finished":
         run.problem = f"its status is {stored['status']}"
     else:
@@ -126,9 +142,15 @@ def _cleanrl_run(folder: Path) -> Run:
         run.problem = str(error)
     else:
         rows = re.findall(r"^\|([^|\n]+)\|(.*)\|$", table, re.MULTILINE)[2:]
-        run.config |= {key: literal(value) for key, value in rows}
+        run.config |= {key: text if key in ("env_id", "exp_name") else _printed(text) for key, text in rows}
         run.read = partial(_cleanrl_history, run)
     return run
+
+
+def _printed(text: str) -> Any:
+    """The value that Python prints as this text. No number prints as `2024_01` or `0.10`, so those stay text."""
+    value = literal(text)
+    return value if text in (str(value), str(tuple(value)) if isinstance(value, list) else None) else text
 
 
 def _events(run: Run, metric: str, head_only: bool = False) -> EventLog:

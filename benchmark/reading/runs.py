@@ -6,6 +6,8 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+AS_MADE: dict[str, Any] = {}  # for each flag that is newer than some runs, the value that those were made with
+
 FINAL_SHARE = 0.1  # A run's score is its mean over this last share of its steps.
 
 
@@ -51,10 +53,18 @@ class Run:
     hardware: dict[str, str] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
     read: Callable[[str, str], History] | None = None  # takes the metric and the x axis
+    ours: bool = False  # made by one of our scripts, so that a flag which it lacks is one that came later
+
+    def setting(self, key: str) -> Any:
+        """The value that the run was made with, even if its script did not have that flag yet."""
+        return AS_MADE[key] if self.predates(key) else lookup(self.config, key)
+
+    def predates(self, key: str) -> bool:
+        return self.ours and key in AS_MADE and key not in self.config
 
     @property
     def seed(self) -> str | None:
-        return None if self.config.get("seed") is None else str(self.config["seed"])
+        return None if self.config.get("seed") is None else str(self.config["seed"]).removesuffix(".0")
 
 
 @dataclass(eq=False)

@@ -13,8 +13,8 @@ import wandb
 
 from ..common import atari
 from ..common.cli import UsageError
-from .filters import Experiment, literal
-from .runs import Curve, History, Run, UnreadableRun
+from .filters import Experiment, has_settings, literal
+from .runs import AS_MADE, Curve, History, Run, UnreadableRun
 
 SAMPLES = 1500  # rows of a run without --scan-history, as in openrlbenchmark
 SHOWN = 200  # runs of a project to take names and tags from, when a filter matches nothing
@@ -22,11 +22,18 @@ HARDWARE = {"gpu": "device", "cpu_count": "machine cores"}  # W&B's metadata, an
 VERSIONS = {"python": "python"}
 
 
+def _is_wandbs(error: Exception) -> bool:
+    """Not all of its errors derive from `wandb.Error`, and those that do not have no public name."""
+    return isinstance(error, OSError) or any(kind.__module__.split(".")[0] == "wandb" for kind in type(error).__mro__)
+
+
 @contextmanager
 def _asking(about: str) -> Iterator[None]:
     try:
         yield
-    except (wandb.Error, ValueError) as error:
+    except Exception as error:
+        if not (_is_wandbs(error) or isinstance(error, ValueError)):
+            raise
         raise UsageError(
             f"W&B cannot {about}: {error}\nCheck `wandb login`, or read folders with --runs-dir."
         ) from None
@@ -40,14 +47,18 @@ class WeightsAndBiases:
 
     def find(self, experiment: Experiment) -> list[Run]:
         env_ids = [spelling for env_id in experiment.env_ids for spelling in atari.spellings(env_id)]
+        # The server cannot match a run that is older than a flag, so filters on such flags are applied here.
+        newer = {key: texts for key, texts in experiment.settings.items() if key in AS_MADE}
+        settings = {key: [*map(literal, texts), *texts] for key, texts in experiment.settings.items()}
         conditions: list[dict[str, Any]] = [
             {f"config.{experiment.name_key}": experiment.name},
             *([{f"config.{experiment.env_key}": {"$in": env_ids}}] if env_ids else []),
             *({"tags": {"$in": [tag]}} for tag in experiment.tags),
-            *({f"config.{key}": {"$in": list(map(literal, texts))}} for key, texts in experiment.settings.items()),
+            *({f"config.{key}": {"$in": values}} for key, values in settings.items() if key not in newer),
             *([{"username": experiment.user}] if experiment.user else []),
         ]
-        return self._query(experiment, {"$and": conditions}, limit=None)
+        runs = self._query(experiment, {"$and": conditions}, limit=None)
+        return [run for run in runs if has_settings(run, newer)]
 
     def sample(self, experiment: Experiment) -> list[Run]:
         self.name = f"the W&B project {experiment.entity}/{experiment.project}, among its newest runs"
@@ -64,6 +75,7 @@ class WeightsAndBiases:
         created = datetime.fromisoformat(remote.created_at)
         started = created.replace(tzinfo=created.tzinfo or UTC).timestamp()
         run = Run(remote.name or remote.id, remote.url, remote.config, list(remote.tags or []), started)
+        run.ours = "checkpoint_seconds" in run.config
         run.problem = "" if remote.state == "finished" else f"its state is {remote.state}"
         run.read = partial(self._history, run, remote)
         return run
@@ -75,15 +87,17 @@ class WeightsAndBiases:
                 curve = curve_from_rows(remote.scan_history(keys=keys, page_size=10_000), keys)
             else:
                 curve = curve_from_rows(remote.history(SAMPLES, keys, pandas=False) or [], keys)
-        except wandb.Error as error:
+            metadata, summary, commit = remote.metadata or {}, remote.summary_metrics, remote.commit
+        except Exception as error:
+            if not _is_wandbs(error):
+                raise
             raise UnreadableRun(f"W&B did not give its history: {error}") from None
         if not self.scan_history and len(curve.values) >= 0.9 * SAMPLES:
             run.warnings.append("only a sample of its rows was read; --scan-history reads all")
-        metadata, summary = remote.metadata or {}, remote.summary_metrics
         run.hardware = {name: str(metadata[key]) for key, name in HARDWARE.items() if key in metadata}
         run.versions = {name: str(metadata[key]) for key, name in VERSIONS.items() if key in metadata}
-        if remote.commit:
-            run.versions["commit"] = remote.commit
+        if commit:
+            run.versions["commit"] = commit
         runtime_s = summary.get("runtime_s") or summary.get("_runtime") or curve.seconds.max(initial=0)
         final_step = np.nanmax([_number(summary.get(xaxis)), curve.steps.max(initial=0)])
         return History(curve, float(final_step), float(runtime_s))

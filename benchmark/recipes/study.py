@@ -15,7 +15,8 @@ from typing import Any, NamedTuple
 from .. import PACKAGE
 from ..common import atari, git
 from ..common.cli import Parser, UsageError, at_least, exit_with
-from ..common.layout import read_json
+from ..common.layout import is_number, read_json
+from ..common.paths import check_folder, user_path
 from ..common.tables import Table
 from ..launch import slurm, sweep
 from ..launch.command import Command, digest
@@ -56,7 +57,10 @@ def trial_flags(env_id: str) -> str:
 
 
 def evaluation(result: Result) -> float:
-    return statistics.fmean(read_json(Path(result.run.location, "run.json"))["eval_returns"])
+    returns = read_json(path := Path(result.run.location, "run.json")).get("eval_returns")
+    if not (returns and isinstance(returns, list) and all(map(is_number, returns))):
+        raise UsageError(f"{path} has no valid eval_returns")
+    return statistics.fmean(returns)
 
 
 def mean_and_std(values: Sequence[float]) -> str:
@@ -147,7 +151,9 @@ def run_recipe(
     def recipe(options: argparse.Namespace) -> int:
         rlops.require_report_packages()
         arms, study = parts[options.part], Study(f"{name}-{options.part}" if len(parts) > 1 else name, options)
+        check_folder("--output-dir", study.output)
         if not options.no_training:
+            check_folder("--runs-dir", study.runs_dir)
             code = sweep.launch(study.jobs(arms), options.workers, slurm.settings(options))
             if code or options.workers == 0:
                 return code
@@ -163,8 +169,10 @@ def run_recipe(
     if len(parts) > 1:
         parser.add_argument("--part", choices=parts, default=first, help=f"what to run ({first})")
     parser.add_argument("--workers", type=at_least(0), help="runs at a time (1); 0 only prints the commands")
-    parser.add_argument("--runs-dir", default="runs", help="the runs go in a folder under this (runs)")
-    parser.add_argument("--output-dir", default="figures", help="the table and figures go under this (figures)")
+    parser.add_argument("--runs-dir", type=user_path, default="runs", help="the runs go in a folder under this (runs)")
+    parser.add_argument(
+        "--output-dir", type=user_path, default="figures", help="the table and figures go under this (figures)"
+    )
     parser.add_argument("--trial", action="store_true", help="one seed and a tiny budget, to see that it all works")
     parser.add_argument("--no-training", action="store_true", help="only make the table, from the runs that exist")
     slurm.add_flags(parser)

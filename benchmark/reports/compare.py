@@ -8,6 +8,7 @@ from typing import NamedTuple
 from ..common import git
 from ..common.cli import UsageError
 from ..common.layout import SWEEP_FOLDER
+from ..common.paths import check_folder
 from ..launch.command import Command, digest
 from ..launch.jobs import Job
 from ..launch.sweep import make_jobs, name_failures, runs_dir, unfinished
@@ -51,7 +52,7 @@ def interleave(base: list[Job], head: list[Job], envs: int) -> list[Job]:
 
 
 def compare(args: argparse.Namespace) -> int:
-    rlops.require_report_packages()
+    rlops.check_output(args)
     command = Command.parse(args.command)
     if command.script.suffix != ".py" or len(command.start) < 2:
         raise UsageError('--command must name a Python script, as in "python cleanrl_scripts/dqn.py"')
@@ -63,6 +64,7 @@ def compare(args: argparse.Namespace) -> int:
     folder, env_ids = runs_dir(args, command), list(dict.fromkeys(args.env_ids))
     # Both tags name both texts, so a new head also reruns its base: runtimes from another hour do not compare.
     key = digest([version.text for version in versions.values()], command.start, command.flags, args.workers or 1)
+    check_folder("--runs-dir", folder)
     sides, experiments = [], []
     for side, version in versions.items():
         sides.append(make_jobs(args, frozen(command, version.text, folder), [f"{side}-{key}"], [], version.commit))

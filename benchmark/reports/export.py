@@ -12,6 +12,8 @@ from urllib.parse import urlencode
 import numpy as np
 
 from ..common.cli import UsageError
+from ..common.paths import check_stem
+from ..common.tables import plain
 from ..reading.filters import parse_filters
 from ..reading.groups import Groups
 from . import rlops
@@ -46,7 +48,8 @@ def stage(groups: Groups, folder: Path) -> list[str]:
     filters = [f"?we={ENTITY}&wpn={PROJECT}&ceik=env_id&cen=exp_name&metric=charts/episodic_return"]
     for number, (experiment, cells) in enumerate(groups.items(), 1):
         tag = f"experiment-{number}"
-        filters.append(f"{tag}?{urlencode({'tag': tag, 'cl': experiment.label})}")
+        label = "\n".join(map(plain, experiment.label.splitlines()))
+        filters.append(f"{tag}?{urlencode({'tag': tag, 'cl': label})}")
         results = [(row, result) for row, group in cells.items() for result in group.results]
         for index, (row, result) in enumerate(results):
             run_id = f"{tag}-run-{index}"
@@ -75,6 +78,9 @@ def forwarded_flags(args: argparse.Namespace) -> list[str]:
 
 def export(args: argparse.Namespace) -> int:
     rlops.require_report_packages()
+    check_stem("--output-filename", args.output_filename)
+    if args.rliable_flags and not args.rliable:
+        print(f"Ignoring {' '.join(args.rliable_flags)}, since --rliable is not given.", file=sys.stderr)
     from .summaries import left_out_table
 
     args.runs_dir = args.runs_dir or ["runs"]
@@ -84,7 +90,7 @@ def export(args: argparse.Namespace) -> int:
     for experiment, cells in groups.items():
         if empty := [row for row, group in cells.items() if not group.results]:
             raise UsageError(f"{experiment.text!r} has no finished run on {empty[0]}, and openrlbenchmark needs one")
-    python = install(args.venv)
+    python = install(Path(args.venv))
     environment = os.environ | {"WANDB_MODE": "offline", "WANDB_ERROR_REPORTING": "false", "MPLBACKEND": "agg"}
     with tempfile.TemporaryDirectory() as folder:
         filters = stage(groups, Path(folder))
@@ -93,4 +99,6 @@ def export(args: argparse.Namespace) -> int:
             raise UsageError(f"cannot fill openrlbenchmark's cache; delete {args.venv} to install it afresh")
     selection = ["--filters", *filters, "--env-ids", *next(iter(groups.values())), "--offline", "--scan-history"]
     command = [str(python), "-I", "-m", "openrlbenchmark.rlops", *selection, *forwarded_flags(args)]
-    return subprocess.run(command, env=environment).returncode
+    if code := subprocess.run(command, env=environment).returncode:
+        raise UsageError(f"openrlbenchmark failed with exit code {code}")
+    return 0

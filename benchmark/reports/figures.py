@@ -2,8 +2,13 @@
 
 import argparse
 import io
+import logging
 import math
+import re
+import sys
+import warnings
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import matplotlib
@@ -37,6 +42,34 @@ STYLE: dict[Any, Any] = {
 COLOURS = ["#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000"]
 DASHES = ["-", "--", ":", "-."]
 POINTS = 300  # in a curve
+
+
+@contextmanager
+def naming_missing_glyphs() -> Iterator[None]:
+    """One warning for all the characters that the font lacks, where matplotlib gives one for each in each file."""
+    missing: set[str] = set()
+
+    def is_other(message: str) -> bool:
+        if match := re.match(r"Glyph (\d+) .* missing from|Font .* does not have a glyph for .* \[U\+(\w+)\]", message):
+            missing.add(chr(int(match[1]) if match[1] else int(match[2], 16)))
+        return not match
+
+    def keep(record: logging.LogRecord) -> bool:
+        return is_other(record.getMessage())
+
+    logger = logging.getLogger("matplotlib.mathtext")
+    logger.addFilter(keep)
+    try:
+        with warnings.catch_warnings(record=True) as caught:
+            yield
+    finally:
+        logger.removeFilter(keep)
+    for warning in caught:
+        if is_other(str(warning.message)):
+            warnings.warn_explicit(warning.message, warning.category, warning.filename, warning.lineno)
+    if missing:
+        advice = "name a font that has them as font.family in a matplotlibrc file"
+        print(f"warning: the figures' font lacks {' '.join(sorted(missing))}; {advice}", file=sys.stderr)
 
 
 def _pen(index: int) -> dict[str, Any]:
@@ -94,8 +127,8 @@ def curves(groups: Groups, args: argparse.Namespace, against_time: bool) -> Figu
         axes.xaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 2.5, 5, 10]))
         if not against_time:
             axes.xaxis.set_major_formatter(EngFormatter(sep=""))
-    figure.supxlabel(f"Time ({args.time_unit})" if against_time else args.xlabel, fontsize="medium")
-    figure.supylabel(args.ylabel, fontsize="medium")
+    figure.supxlabel(f"Time ({args.time_unit})" if against_time else plain(args.xlabel), fontsize="medium")
+    figure.supylabel(plain(args.ylabel), fontsize="medium")
     return figure
 
 
@@ -109,7 +142,7 @@ def seeds(groups: Groups, args: argparse.Namespace) -> Figure:
     for axes in panels.values():
         axes.set_xlim(0, 1.05 * axes.get_xlim()[1])
     figure.supxlabel(f"Runtime ({args.time_unit})", fontsize="medium")
-    figure.supylabel(f"{args.ylabel}, last tenth", fontsize="medium")
+    figure.supylabel(f"{plain(args.ylabel)}, last tenth", fontsize="medium")
     return figure
 
 

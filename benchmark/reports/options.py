@@ -4,6 +4,7 @@ import argparse
 from typing import Any
 
 from ..common.cli import Parser, at_least
+from ..common.paths import user_path
 from ..stats.tolerance import DEFAULT, Tolerance
 
 TIME_UNITS = {"s": 1, "m": 60, "h": 3600}
@@ -52,7 +53,9 @@ def add_selection_flags(parser: Parser) -> None:
         "--filters", **repeated, required=True, metavar="FILTER", help="'?we=ENTITY&wpn=PROJECT' 'NAME?tag=TAG' ..."
     )
     parser.add_argument("--env-ids", **repeated, default=[], metavar="ID", help="default: all that have runs")
-    parser.add_argument("--runs-dir", nargs="+", action="extend", metavar="DIR", help="read these folders, not W&B")
+    parser.add_argument(
+        "--runs-dir", nargs="+", action="extend", type=user_path, metavar="DIR", help="read these folders, not W&B"
+    )
     parser.add_argument("--wandb-entity", default="", help="for a filter without we=")
     parser.add_argument("--wandb-project-name", default="cleanrl", help="for a filter without wpn=")
     parser.add_switch("--scan-history", help="read every row from W&B, not a sample; folders are always read whole")
@@ -64,7 +67,9 @@ def add_selection_flags(parser: Parser) -> None:
 
 def add_output_flags(parser: Parser, output: str) -> None:
     """What to write."""
-    parser.add_argument("--output-filename", default=output, help=f"path of the files, without extension ({output})")
+    parser.add_argument(
+        "--output-filename", type=user_path, default=output, help=f"path of the files, without extension ({output})"
+    )
     parser.add_argument(
         "--metric-last-n-average-window", type=at_least(1), default=100, help="episodes in the return table (100)"
     )

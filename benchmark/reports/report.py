@@ -65,7 +65,8 @@ class Report:
             unnamed = Table(table.title, ["", *table.header[1:]], table.rows)  # as openrlbenchmark writes it
             Path(f"{stem}{suffix}.md").write_text(unnamed.markdown(), encoding="utf-8")
             Path(f"{stem}{suffix}.csv").write_text(unnamed.csv(), encoding="utf-8")
-        images = self._write_figures()
+        with figures.naming_missing_glyphs():
+            images = self._write_figures()
         print(f"Wrote the tables, figures and verdicts to {stem}*")
         if self.args.report:
             self._write_pages(images)
@@ -104,14 +105,16 @@ class Report:
         paths = {"html": f"{self.args.output_filename}.html", "md": f"{self.args.output_filename}_report.md"}
         for extension, path in paths.items():
             page = pages.get_template(f"report.{extension}").render(report=self, images=images, seeds=seeds)
-            Path(path).write_text(page, encoding="utf-8")
+            Path(path).write_text(page, encoding="utf-8", errors="replace")  # a name may not be UTF-8
         print(f"Report: {paths['html']}, and {paths['md']} for a pull request")
 
     @property
     def method(self) -> str:
         returns, runtimes = self.args.return_tolerance.describe(), self.args.runtime_tolerance.describe(" s")
         return (
-            f"A run's return is its mean over the last tenth of its steps. A regression is worse by more than the "
+            f"Verdicts take each run's mean over the last tenth of its steps; the table of means takes its last "
+            f"{self.args.metric_last_n_average_window} episodes, as openrlbenchmark does. "
+            f"A regression is worse by more than the "
             f"tolerance ({returns} in return, {runtimes} in runtime) across its whole interval over "
             f"{'paired ' if self.args.paired else ''}seeds. Pooled intervals are at 95%, and the environments' "
             f"intervals hold together at 95%."

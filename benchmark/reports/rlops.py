@@ -5,6 +5,7 @@ import sys
 from pathlib import Path
 
 from ..common.cli import UsageError, require
+from ..common.paths import check_stem
 from ..reading.filters import Experiment, pair_up, parse_filters
 from ..reading.folders import Folders
 from ..reading.groups import Groups, Source, collect
@@ -12,6 +13,14 @@ from ..reading.groups import Groups, Source, collect
 
 def require_report_packages() -> None:
     require("reports", "jinja2", "matplotlib", "scipy")
+
+
+def check_output(args: argparse.Namespace) -> None:
+    """What can be said about a report before any run is made or read."""
+    require_report_packages()
+    check_stem("--output-filename", args.output_filename)
+    if args.rliable_flags:
+        print(f"Ignoring {' '.join(args.rliable_flags)}, which only benchmark.export uses.", file=sys.stderr)
 
 
 def _source(args: argparse.Namespace, experiments: list[Experiment]) -> Source:
@@ -42,8 +51,6 @@ def load(args: argparse.Namespace, experiments: list[Experiment], allow_empty: b
 def report(groups: Groups, pairs: list[tuple[Experiment, Experiment]], args: argparse.Namespace) -> int:
     from .report import Report  # needs the packages of the `reports` extra
 
-    if args.rliable_flags:
-        print(f"Ignoring {' '.join(args.rliable_flags)}, which only benchmark.export uses.", file=sys.stderr)
     result = Report(groups, pairs, args)
     result.print()
     result.write()
@@ -51,7 +58,7 @@ def report(groups: Groups, pairs: list[tuple[Experiment, Experiment]], args: arg
 
 
 def rlops(args: argparse.Namespace) -> int:
-    require_report_packages()
+    check_output(args)
     experiments = parse_filters(args.filters, args.env_ids)
     pairs = pair_up(experiments, args.baseline)
     if args.check and not pairs:

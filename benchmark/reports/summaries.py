@@ -40,7 +40,7 @@ def return_table(groups: Groups, name: str, window: int) -> Table:
     def cell(group: Group) -> str:
         return _spread([result.curve.values[-window:].mean() for result in group.results])
 
-    return _grid(f"{name} (mean ± std over runs, last {window} episodes)", groups, cell)
+    return _grid(f"{name} (mean ± std over runs, last {window} episodes of each)", groups, cell)
 
 
 def runtime_table(groups: Groups, unit: str) -> Table:
@@ -86,7 +86,7 @@ def verdict_table(comparison: Comparison, unit: str) -> Table:
 
     rows = [
         [
-            v.metric,
+            v.metric if v.metric == "runtime" else f"{v.metric} (last tenth)",
             v.env_id or "pooled",
             v.verdict,
             side(v, v.baseline_values),
@@ -106,7 +106,7 @@ def aggregate_table(aggregates: dict[Experiment, Aggregate]) -> Table:
         for experiment, (iqm, interval, count) in aggregates.items()
     ]
     header = ["Experiment", "IQM", "95% interval", "Environments"]
-    return Table("Interquartile mean (IQM) of normalised scores", header, rows)
+    return Table("Interquartile mean (IQM) of normalised scores (last tenth of each run)", header, rows)
 
 
 def seed_table(groups: Groups, unit: str) -> Table:

@@ -4,7 +4,7 @@ import json
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from ..reading.runs import Result
+from ..reading.runs import Result, Run
 
 # These tell runs apart, or only say where their output goes.
 BOOKKEEPING = {"seed", "env_id", "exp_name", "tags", "runs_dir", "resume", "wandb_entity", "wandb_project_name"}
@@ -24,10 +24,17 @@ class Difference(NamedTuple):
 def differences(groups: Sequence[Sequence[Result]], kind: str) -> Iterator[Difference]:
     """The facts of one kind that are not the same in all groups."""
     facts = [[KINDS[kind](result) for result in group] for group in groups]
-    for key in sorted({key for group in facts for fact in group for key in fact}):
+    keys = sorted({key for group in facts for fact in group for key in fact})
+    if kind == "setting":
+        facts = [[_as_made(result.run, keys) for result in group] for group in groups]
+    for key in keys:
         values = [sorted({_text(fact[key]) for fact in group if key in fact}) for group in facts]
         if any(other != values[0] for other in values):
             yield Difference(kind, key, values)
+
+
+def _as_made(run: Run, keys: list[str]) -> dict[str, Any]:
+    return {key: run.setting(key) for key in keys if key in run.config or run.predates(key)}
 
 
 def mixed_settings(results: Sequence[Result]) -> list[str]:

@@ -9,6 +9,7 @@ import json
 import os
 import shutil
 import signal
+import subprocess
 import sys
 import time
 from pathlib import Path
@@ -22,10 +23,20 @@ parser.add_argument("--seed", type=int)
 parser.add_argument("--runs-dir", default="runs")
 parser.add_argument("--exp-name", default=Path(__file__).stem)
 parser.add_argument("--like-cleanrl", action="store_true", help="write no run.json")
+parser.add_argument("--service", action="store_true", help="keep a child process, as W&B does")
+parser.add_argument("--signals-needed", type=int, default=1)
 args = parser.parse_args()
+service = subprocess.Popen(["sleep", "300"]) if args.service else None
 signals = []
+
+
+def note_signal(number, _):
+    signals.append(number)
+    print(f"signal {len(signals)}")
+
+
 for number in (signal.SIGINT, signal.SIGTERM):
-    signal.signal(number, lambda number, _: signals.append(number))
+    signal.signal(number, note_signal)
 
 if args.resume:
     folder = Path(args.resume)
@@ -55,9 +66,12 @@ record["variables"] = {name: os.environ.get(name) for name in ("OMP_NUM_THREADS"
 save("running")
 print(f"training seed {args.seed}")
 deadline = time.monotonic() + 900
-while args.gate and not Path(args.gate).exists() and not signals and time.monotonic() < deadline:
+while args.gate and not Path(args.gate).exists() and len(signals) < args.signals_needed and time.monotonic() < deadline:
     time.sleep(0.02)
 if signals:
+    if service:
+        time.sleep(0.2)
+        record["service_alive"] = service.poll() is None
     save("interrupted")
     sys.exit(128 + signals[0])
 if args.fail_while and Path(args.fail_while).exists() and args.seed == 2:

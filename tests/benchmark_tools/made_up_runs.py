@@ -8,6 +8,9 @@ from pathlib import Path
 from types import SimpleNamespace
 from unittest import mock
 
+from tensorboard.compat.proto.event_pb2 import Event
+from tensorboard.util.tensor_util import make_tensor_proto
+
 from benchmark import rlops
 from benchmark.reading import synthetic
 from benchmark.reports import figures
@@ -31,6 +34,17 @@ def add_group(runs, tag, scores=STEADY, runtimes=None, **options):
         add_run(runs, tag, score, seed, runtime_s=runtime, **options)
         for seed, (score, runtime) in enumerate(zip(scores, runtimes, strict=True), 1)
     ]
+
+
+def add_cleanrl_run(runs, seed, steps, **settings):
+    flags = {"exp_name": "dqn_atari", "seed": seed, "env_id": "ALE/Pong-v5", "total_timesteps": 10_000, "tau": 1.0}
+    flags |= settings
+    text = "|param|value|\n|-|-|\n" + "\n".join(f"|{key}|{value}|" for key, value in flags.items())
+    table = {"tag": "hyperparameters/text_summary", "tensor": make_tensor_proto([text])}
+    events = [Event(wall_time=5, summary={"value": [table]}), *synthetic.episodes([seed] * 20, steps, 120, 5)]
+    folder = runs / f"ALE/Pong-v5__{flags['exp_name']}__{seed}__1600000000"
+    folder.mkdir(parents=True)
+    (folder / "events.out.tfevents.1600000000.host.1.0").write_bytes(synthetic.encode(events))
 
 
 def event_file(folder):

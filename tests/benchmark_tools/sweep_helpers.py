@@ -20,6 +20,7 @@ from benchmark.reading import synthetic
 def enter_project(folder, monkeypatch):
     """Makes `folder` the current one, and a repository with dqn.py at the tag v1."""
     shutil.copy(Path(__file__).with_name("fake_trainer.py"), folder / "dqn.py")
+    shutil.copy(Path(__file__).with_name("fake_short.py"), folder / "short.py")
     (folder / "events").mkdir()
     for score in [*range(1, 6), *range(100, 600, 100)]:
         (folder / "events" / str(score)).write_bytes(synthetic.encode(synthetic.episodes([score] * 10, 1000, 60, 1)))
@@ -41,6 +42,10 @@ def command(flags=""):
     return ["--command", f"{shlex.quote(sys.executable)} -S dqn.py --events events {flags}"]
 
 
+def short_command(flags=""):
+    return ["--command", f"{shlex.quote(sys.executable)} -S short.py {flags}"]
+
+
 def records(runs="runs"):
     """Each run.json, with its folder, in the order of starting."""
     found = [json.loads(path.read_text()) | {"folder": path.parent} for path in Path(runs).glob("*/run.json")]
@@ -59,10 +64,10 @@ def wait_until(condition, seconds=120):
 
 
 @contextlib.contextmanager
-def background_sweep(*words):
+def background_sweep(*words, module="benchmark.sweep", launcher=(), stdout=subprocess.PIPE):
     """A sweep in a process group of its own, none of which outlives the block."""
-    argv, environment = [sys.executable, "-m", "benchmark.sweep", *words], os.environ | {"PYTHONPATH": str(ROOT)}
-    options = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True, "start_new_session": True}
+    argv, environment = [*launcher, sys.executable, "-m", module, *words], os.environ | {"PYTHONPATH": str(ROOT)}
+    options = {"stdout": stdout, "stderr": subprocess.STDOUT, "text": True, "start_new_session": True}
     with subprocess.Popen(argv, env=environment, **options) as process:
         try:
             yield process

@@ -3,12 +3,9 @@
 import json
 
 import pytest
-from made_up_runs import STEADY, add_group, add_run, call, event_file, read, report
-from tensorboard.compat.proto.event_pb2 import Event
-from tensorboard.util.tensor_util import make_tensor_proto
+from made_up_runs import STEADY, add_cleanrl_run, add_group, add_run, call, event_file, read, report
 
 from benchmark import rlops
-from benchmark.reading import synthetic
 from benchmark.reading.filters import pair_up, parse_filters
 
 CARTPOLE = ("CartPole-v1", "return")
@@ -239,16 +236,6 @@ def test_env_ids_go_with_filters_by_position(tmp_path, other, expected):
     add_group(tmp_path, "new", env_id=other)
     flags = ["--env-ids", "Hopper-v4", "--filters", "dqn?tag=new", "--env-ids", other]
     assert report(tmp_path, *flags, filters=["dqn?tag=old"]).verdict["Hopper-v4", "return"] == expected
-
-
-def add_cleanrl_run(runs, seed, steps):
-    flags = {"exp_name": "dqn_atari", "seed": seed, "env_id": "ALE/Pong-v5", "total_timesteps": 10_000, "tau": 1.0}
-    text = "|param|value|\n|-|-|\n" + "\n".join(f"|{key}|{value}|" for key, value in flags.items())
-    table = {"tag": "hyperparameters/text_summary", "tensor": make_tensor_proto([text])}
-    events = [Event(wall_time=5, summary={"value": [table]}), *synthetic.episodes([seed] * 20, steps, 120, 5)]
-    folder = runs / f"ALE/Pong-v5__dqn_atari__{seed}__1600000000"
-    folder.mkdir(parents=True)
-    (folder / "events.out.tfevents.1600000000.host.1.0").write_bytes(synthetic.encode(events))
 
 
 def test_cleanrls_own_folders(tmp_path):

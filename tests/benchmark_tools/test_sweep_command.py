@@ -193,6 +193,11 @@ def test_the_script_is_found_in_any_launcher(project, text):
         (["--tags", "a,b"], "no comma"),
         (["--num-seeds", "0"], "1 or more"),
         (["--slurm-time", "1"], "longer than --slurm-signal-delay-s"),
+        (["--slurm-partition", "gpu\necho hi"], "one line"),
+        (["--slurm-option", "qos=low\recho hi"], "one line"),
+        (["--slurm-option", "qos low"], "NAME or NAME=VALUE"),
+        (["--slurm", "--runs-dir", "a\necho hi"], "one line"),
+        (["--slurm", "--runs-dir", "100%j"], "without %"),
     ],
 )
 def test_bad_input_is_refused_before_anything_runs(project, words, cause):
@@ -225,8 +230,15 @@ def test_slurm_gets_one_array_with_the_options(project, monkeypatch):
         "gpus-per-task": 1,
         "option": "qos=low",
     }
-    result = run("--workers", "1", *(f"--slurm-{name}={value}" for name, value in options.items()))
+    result = run(
+        "--workers",
+        "1",
+        *(f"--slurm-{name}={value}" for name, value in options.items()),
+        flags="--exp-name 'a\necho hi'",
+    )
     lines = set((project / "batch").read_text().splitlines())
     expected = ["array=0-1%1", "partition=gpu", "time=30", "cpus-per-task=4", "mem=16G", "gpus-per-node=1", "qos=low"]
     assert {f"#SBATCH --{option}" for option in expected} <= lines
+    (srun,) = (line for line in lines if line and not line.startswith(("#", "export SUBMITIT")))
+    assert (" --cpus-per-task=4 " in srun, "#SBATCH --job-name=a_echo_hi" in lines) == (True, True)
     assert result.code == 1, "jobs that leave the queue without a run have failed"

@@ -1,10 +1,13 @@
 """The real W&B client, against a stand-in on loopback."""
 
 import pytest
+import wandb
 from made_up_runs import STEADY, call, read, with_verdicts
+from wandb.sdk.lib.service.service_connection import WandbApiFailedError
 from wandb_stand_in import remote_run, serving
 
 from benchmark import rlops
+from benchmark.reading.runs import AS_MADE
 
 METRIC = "charts/episodic_return"
 HEAD = f"?we=openrlbenchmark&wpn=cleanrl&ceik=env_id&cen=exp_name&metric={METRIC}"
@@ -113,3 +116,23 @@ def test_a_filter_that_matches_nothing(server, filters, cause):
     result = report(filters=filters)
     assert result.code == 2
     assert cause in result.err
+
+
+@pytest.mark.parametrize(("method", "code"), [("runs", 2), ("scan_history", 3), ("history", 3)])
+def test_a_failing_service_is_no_regression(server, monkeypatch, method, code):
+    def fail(*_, **__):
+        raise WandbApiFailedError("the service is down")
+
+    for tag in ("old", "new"):
+        add(server, tag, 1, rows([1]))
+    monkeypatch.setattr(wandb.Api if method == "runs" else wandb.apis.public.Run, method, fail)
+    result = report("--check", "--scan-history", method == "scan_history")
+    assert (result.code, "the service is down" in result.out + result.err) == (code, True)
+
+
+def test_a_run_from_before_a_flag_matches_the_value_that_it_was_made_with(server, monkeypatch):
+    monkeypatch.setitem(AS_MADE, "later_flag", False)
+    for seed, config in enumerate([{}, {"later_flag": False}, {"later_flag": True}]):
+        add(server, "old", seed, rows([seed]))
+        server.runs[-1]["config"] |= config | {"checkpoint_seconds": 1800}
+    assert "0.50 ± 0.50" in read(report(filters=[HEAD, "dqn?later_flag=False"]), ".csv")
