@@ -8,6 +8,7 @@ imports only from those above it:
     reading    finds runs, reads their events, groups them by filter
     stats      intervals, verdicts, aggregates
     reports    tables, figures, pages
+    tuning     hyperparameter search
     baselines  Stable-Baselines3 and SBX, from our flags
     timing     speed, memory, device syncs
     recipes    one for each table of results

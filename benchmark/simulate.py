@@ -14,6 +14,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     parser = Parser(__doc__)
     parser.add_argument("--trials", type=at_least(1), default=2000, help="simulated comparisons in each cell")
     parser.add_argument("--return-tolerance", type=Tolerance.parse, default=DEFAULT, help="as in rlops")
+    parser.add_argument("--metrics", type=at_least(1), default=1, help="metrics that are judged together (1)")
     exit_with(simulate, parser.parse(argv))
 
 

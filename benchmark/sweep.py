@@ -18,6 +18,14 @@ __getattr__ = names_of("sweep")
 def main(argv: Sequence[str] | None = None) -> None:
     parser = Parser(__doc__)
     add_launch_flags(parser, CLASSIC_CONTROL, num_seeds=3)
+    parser.add_argument(
+        "--grid",
+        nargs="+",
+        action="extend",
+        default=[],
+        metavar="FLAG=A,B",
+        help="run every combination of these values",
+    )
     parser.add_argument("--tags", nargs="+", action="extend", default=[], metavar="TAG", help="labels for reports")
     parser.add_switch("--auto-tag", default=True, help="also tag the runs with `git describe` (on by default)")
     slurm.add_flags(parser)

@@ -5,6 +5,8 @@ import io
 import re
 from dataclasses import dataclass
 
+# Pandoc's rule, under which "$5 and $6" is no formula: no space just inside the signs, and no digit after the second.
+FORMULA = re.compile(r"((?<![\\$])\$[^\s$](?:[^$]*[^\s$\\])?\$(?![\d$]))")
 _MARKDOWN = re.compile(r"[\\`*\[\]|~$#!]|(?<![^\W_])_|_(?![^\W_])")
 _ENTITIES = str.maketrans({"&": "&amp;", "<": "&lt;", ">": "&gt;"})
 _NUMBER = re.compile(r"[-+]?[\d.]+( ± [\d.]+)?")
@@ -31,11 +33,12 @@ class Table:
     title: str
     header: list[str]
     rows: list[list[str]]
+    note: str = ""  # a sentence to go below it
 
     def text(self) -> str:
         header, *rows = _align([list(map(plain, row)) for row in (self.header, *self.rows)])
         lines = ["  ".join(row).rstrip() for row in (header, ["-" * len(cell) for cell in header], *rows)]
-        return "\n".join([plain(self.title), *lines, ""])
+        return "\n".join([plain(self.title), *lines, *([plain(self.note)] if self.note else []), ""])
 
     def markdown(self) -> str:
         header, *rows = _align([list(map(escape_markdown, row)) for row in (self.header, *self.rows)])

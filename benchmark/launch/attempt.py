@@ -14,7 +14,6 @@ from tqdm import tqdm
 from ..common.layout import LOCK_FILE, OUTPUT_FILE, RUN_NAME, SWEEP_FILE, SWEEP_FOLDER, loosely, write_json
 from ..common.machine import Share, processor
 from . import processes
-from .command import digest
 from .jobs import Job
 
 POLL_S = 0.1
@@ -22,13 +21,16 @@ START_UP_S = 120  # how long others wait for a script to make its folder, in cas
 STOPPED = (129, 130, 143, -1, -2, -15, 0xC000013A)  # exit codes after SIGHUP, SIGINT, SIGTERM and Windows' Ctrl-C
 
 
-def attempt(job: Job, share: Share, stop: threading.Event) -> None:
-    """Leaves the outcome in the job's record. Call it on a thread that may be pinned to the share's cores."""
+def attempt(job: Job, share: Share, stop: threading.Event, give_up: Callable[[], bool] = lambda: False) -> None:
+    """Leaves the outcome in the job's record. Call it on a thread that may be pinned to the share's cores.
+
+    `give_up` is asked again and again while the run lasts, and stops this run alone.
+    """
     lock = FileLock(job.path("lock"))
     if _acquire(lock, stop):  # Another sweep may be at this very job; then it is finished when the lock is free.
         try:
             if not job.finished:
-                job.note(status=_Attempt(job, share, stop).run())
+                job.note(status=_Attempt(job, share, stop, give_up).run())
         except OSError as error:
             job.note(status=f"failed: {error}")
         finally:
@@ -43,17 +45,18 @@ def _acquire(lock: FileLock, stop: threading.Event) -> bool:
 
 
 class _Attempt:
-    def __init__(self, job: Job, share: Share, stop: threading.Event) -> None:
-        self.job, self.share, self.stop = job, share, stop
+    def __init__(self, job: Job, share: Share, stop: threading.Event, give_up: Callable[[], bool]) -> None:
+        self.job, self.share, self.stop, self.give_up = job, share, stop, give_up
+        self.given_up = False
         self.older: set[Path] = set()  # folders that were there before the script started
 
     def run(self) -> str:
         job = self.job
         self._wait_for_survivor()
         self._move_log()
-        if job.finished or self.stop.is_set():
+        if job.finished or self.stop.is_set() or self.given_up:
             return "finished" if job.finished else "interrupted" if job.folder else "not started"
-        if digest(job.command.script.read_bytes()) != job.script_digest:
+        if job.script_has_changed:
             return f"failed: {job.command.script} has changed since the sweep began"
         if job.stored and not job.run_status:
             return f"failed: {job.folder}/run.json has no valid status; mend it, or delete the folder"
@@ -73,6 +76,9 @@ class _Attempt:
     def _follow(self, pid: int, is_running: Callable[[], bool]) -> None:
         stopper = processes.Stopper(pid, self.job.command.start[-1], self.stop)
         while stopper.poll() | is_running():
+            if not self.given_up and self.give_up():
+                self.given_up = True
+                stopper.send()
             time.sleep(POLL_S / 4)
 
     def _wait_for_survivor(self) -> None:

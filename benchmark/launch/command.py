@@ -23,21 +23,21 @@ class Command:
     script: Path
 
     @classmethod
-    def parse(cls, text: str) -> Self:
+    def parse(cls, text: str, option: str = "--command") -> Self:
         """A command that opens with its script runs on this interpreter."""
         try:
             words = split_words(text)
         except ValueError as error:
-            raise UsageError(f"cannot read --command {text!r}: {error}") from None
+            raise UsageError(f"cannot read {option} {text!r}: {error}") from None
         if words and words[0].endswith(".py"):
             words.insert(0, sys.executable)
         if not (program := words and shutil.which(words[0])):
-            raise UsageError(f"--command {text!r} does not start with a program that exists, such as python")
+            raise UsageError(f"{option} {text!r} does not start with a program that exists, such as python")
         end, script = _find_script(words) or (1, Path(program))
         command = cls(words[:end], words[end:], script.absolute())
         for flag in ("--env-id", "--seed", "--resume", "--eval"):
             if command.values(flag):
-                raise UsageError(f"remove {flag} from --command: each run gets its own from --env-ids and the seeds")
+                raise UsageError(f"remove {flag} from {option}: each run gets its own from --env-ids and the seeds")
         return command
 
     def values(self, flag: str) -> list[str]:

@@ -7,7 +7,10 @@ from pathlib import Path
 from typing import Any
 
 from ..common.layout import CHECKPOINT_FILE, OUTPUT_FILE, SWEEP_FOLDER, read_json, write_json
+from ..common.settings import typed
 from .command import Command, digest
+
+Point = tuple[tuple[str, str], ...]  # flags that a grid or a search has set, each with its value
 
 
 @dataclass(frozen=True)
@@ -20,15 +23,22 @@ class Job:
     tags: list[str]
     auto_tags: list[str]  # These change with every commit, and do not make it another job.
     commit: str
+    point: Point = ()
 
     @property
     def name(self) -> str:
-        return f"{self.config['exp_name']} on {self.env_id}, seed {self.seed}"
+        values = f" ({', '.join(map('='.join, self.point))})" if self.point else ""
+        return f"{self.config['exp_name']}{values} on {self.env_id}, seed {self.seed}"
 
     @property
     def config(self) -> dict[str, Any]:
         exp_name = (self.command.values("--exp-name") or [self.command.script.stem])[0]
-        return {"env_id": self.env_id, "exp_name": exp_name, "seed": self.seed}
+        settings = {flag.replace("-", "_"): typed(value) for flag, value in self.point}
+        return settings | {"env_id": self.env_id, "exp_name": exp_name, "seed": self.seed}
+
+    @property
+    def script_has_changed(self) -> bool:
+        return digest(self.command.script.read_bytes()) != self.script_digest
 
     @property
     def all_tags(self) -> list[str]:
@@ -92,6 +102,11 @@ class Job:
     def log(self) -> Path:
         """Output goes beside the record until there is a run folder to move it to."""
         return folder / OUTPUT_FILE if (folder := self.folder) and not self.path("log").exists() else self.path("log")
+
+    @property
+    def last_line(self) -> str:
+        text = self.log.read_text(encoding="utf-8", errors="replace") if self.log.exists() else ""
+        return text.strip().rpartition("\n")[2]
 
     def argv(self) -> list[str]:
         if self.resumable:

@@ -4,13 +4,14 @@ import argparse
 import os
 import shlex
 import sys
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from ..common import git
 from ..common.cli import Parser, UsageError, at_least
 from ..common.paths import check_folder, user_path
-from . import slurm
+from . import grid, slurm
 from .command import Command, digest
 from .jobs import Job
 from .workers import run_here
@@ -18,12 +19,13 @@ from .workers import run_here
 CLASSIC_CONTROL = ["CartPole-v1", "Acrobot-v1", "MountainCar-v0"]
 
 
-def add_launch_flags(parser: Parser, env_ids: list[str], num_seeds: int) -> None:
+def add_launch_flags(parser: Parser, env_ids: list[str], num_seeds: int, can_print: bool = True) -> None:
     parser.add_argument("--command", required=True, help="the script and its flags, without --env-id and --seed")
     parser.add_argument("--env-ids", nargs="+", default=env_ids, metavar="ID", help=f"default: {' '.join(env_ids)}")
     parser.add_argument("--num-seeds", type=at_least(1), default=num_seeds, help=f"runs on each ({num_seeds})")
     parser.add_argument("--start-seed", type=at_least(0), default=1, help="the first seed (1)")
-    parser.add_argument("--workers", type=at_least(0), help="runs at a time (1); 0 only prints the commands")
+    workers = "runs at a time (1)" + "; 0 only prints the commands" * can_print
+    parser.add_argument("--workers", type=at_least(0 if can_print else 1), help=workers)
     parser.add_argument("--runs-dir", type=user_path, help="where the runs go (runs)")
 
 
@@ -68,8 +70,7 @@ def name_failures(jobs: list[Job]) -> bool:
     for job in failed:
         print(f"  {job.name}: {job.outcome}", file=sys.stderr)
         if job.log.exists():
-            last_line = job.log.read_text(encoding="utf-8", errors="replace").strip().rpartition("\n")[2]
-            print(f"    {last_line}\n    output: {job.log}", file=sys.stderr)
+            print(f"    {job.last_line}\n    output: {job.log}", file=sys.stderr)
     return bool(failed)
 
 
@@ -79,10 +80,27 @@ def sweep(args: argparse.Namespace) -> int:
     if not commit:  # an installed script, say
         commit, revision = git.working_tree(Path.cwd())
     inherited = [tag.strip() for tag in os.environ.get("WANDB_TAGS", "").split(",") if tag.strip()]
-    jobs = make_jobs(
-        args, command, args.tags + inherited, [revision[-64:]] if args.auto_tag and revision else [], commit
-    )
-    return launch(jobs, args.workers, cluster)
+    tags, auto_tags = args.tags + inherited, [revision[-64:]] if args.auto_tag and revision else []
+    if not (values := grid.parse_grid(getattr(args, "grid", ()))):
+        return launch(make_jobs(args, command, tags, auto_tags, commit), args.workers, cluster)
+    # Without a tag, a report could not tell this grid's runs from others. More values leave this one as it is.
+    tags = tags or [f"grid-{digest(command.read_script(), command.flags, sorted(values))}"]
+    return _sweep_grid(make_jobs(args, command, tags, auto_tags, commit), values, args.workers, cluster)
+
+
+def _sweep_grid(plain: list[Job], values: grid.Grid, workers: int | None, cluster: dict[str, Any] | None) -> int:
+    command, seeds = plain[0].command, len({job.seed for job in plain})
+    commands = {point: grid.at_point(command, point) for point in grid.points(values)}
+    jobs = [replace(job, command=changed, point=point) for point, changed in commands.items() for job in plain]
+    jobs.sort(key=lambda job: job.seed)
+    factors = f"settings: {len(commands)}, environments: {len(plain) // seeds}, seeds: {seeds}"
+    notices = sys.stderr if workers == 0 else sys.stdout  # so that printed commands can be piped
+    print(f"{len(jobs)} runs ({factors})", file=notices, flush=True)
+    if workers != 0 and not all(job.finished for job in jobs):
+        grid.check_flags(command, values)
+    code = launch(jobs, workers, cluster)
+    print(f"To compare the settings:\n{grid.report_command(jobs, values)}", file=notices)
+    return code
 
 
 def launch(jobs: list[Job], workers: int | None, cluster: dict[str, Any] | None) -> int:

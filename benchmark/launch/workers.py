@@ -4,9 +4,10 @@ import queue
 import signal
 import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from contextlib import contextmanager
+from typing import TypeVar
 
 from tqdm import tqdm
 
@@ -15,6 +16,8 @@ from .attempt import attempt
 from .jobs import Job
 from .processes import Stop
 
+Item = TypeVar("Item")
+Done = TypeVar("Done")
 STOP_SIGNALS = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, name)]
 
 
@@ -56,25 +59,49 @@ def _catching_signals(stop: threading.Event) -> Iterator[list[int]]:
             signal.signal(number, handler)
 
 
+class Crew:
+    """Threads that each have a share of this machine."""
+
+    def __init__(self, pool: ThreadPoolExecutor, workers: int, stop: Stop, caught: list[int]) -> None:
+        self.pool, self.stop, self.caught = pool, stop, caught
+        self.free = queue.SimpleQueue[machine.Share]()
+        # The shares depend on --workers alone, so a sweep's last few runs are no faster for having been rerun.
+        for share in machine.shares(workers, machine.cores(), machine.gpus()):
+            self.free.put(share)
+
+    def map(self, work: Callable[[Item, machine.Share], Done], items: Iterable[Item]) -> Iterator[Done | None]:
+        """Starts in order, and yields as the work ends. After a signal, what has not started yields None."""
+
+        def with_share(item: Item) -> Done | None:
+            share = self.free.get()
+            try:
+                return None if self.stop.is_set() else work(item, share)
+            except Exception:
+                self.stop.set()
+                raise
+            finally:
+                self.free.put(share)
+
+        return (future.result() for future in as_completed([self.pool.submit(with_share, item) for item in items]))
+
+
+@contextmanager
+def hire(workers: int) -> Iterator[Crew]:
+    """Within the block, a signal stops the runs and not this process. Its end waits for them to save."""
+    with _catching_signals(stop := Stop()) as caught, ThreadPoolExecutor(workers) as pool:
+        yield Crew(pool, workers, stop, caught)
+
+
 def run_here(jobs: list[Job], workers: int) -> int | None:
     """Starts the jobs in order. After a signal it waits for the runs to save, and returns the signal's number."""
-    stop, free = Stop(), queue.SimpleQueue[machine.Share]()
-    # The shares depend on --workers alone, so a sweep's last few runs are no faster for having been rerun.
-    for share in machine.shares(workers, machine.cores(), machine.gpus()):
-        free.put(share)
 
-    def work(job: Job) -> Job:
-        share = free.get()
-        try:
-            if not stop.is_set():
-                progress.say(f"Starting {job.name}")
-                attempt(job, share, stop)
-        finally:
-            free.put(share)
+    def work(job: Job, share: machine.Share) -> Job:
+        progress.say(f"Starting {job.name}")
+        attempt(job, share, crew.stop)
         return job
 
-    with _catching_signals(stop) as caught, Progress(jobs) as progress, ThreadPoolExecutor(workers) as pool:
-        for future in as_completed([pool.submit(work, job) for job in jobs]):
-            if (job := future.result()).outcome != "not started":
+    with Progress(jobs) as progress, hire(workers) as crew:
+        for job in crew.map(work, jobs):
+            if job and job.outcome != "not started":
                 progress.ended(job)
-    return caught[0] if caught else None
+    return crew.caught[0] if crew.caught else None

@@ -1,6 +1,6 @@
 """openrlbenchmark's filter grammar, and which experiment is compared with which."""
 
-import ast
+import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -9,8 +9,11 @@ from urllib.parse import parse_qs
 
 from ..common import atari
 from ..common.cli import UsageError
+from ..common.settings import literal, spell, typed
+from ..common.tables import FORMULA
 from .runs import Run, lookup
 
+RETURN = "charts/episodic_return"
 HEAD_KEYS = {
     "we": "entity",
     "wpn": "project",
@@ -36,8 +39,13 @@ class Experiment:
     project: str = ""
     env_key: str = "env_id"
     name_key: str = "exp_name"
-    metric: str = "charts/episodic_return"
+    metric: str = RETURN
     xaxis: str = "global_step"
+    more_metrics: list[str] = field(default_factory=list)
+
+    @property
+    def metrics(self) -> list[str]:
+        return [self.metric, *self.more_metrics]
 
     def matches(self, run: Run) -> bool:
         """A run whose tags are lost matches by name alone, so that it is listed and not overlooked."""
@@ -49,23 +57,13 @@ class Experiment:
         return atari.played(str(lookup(run.config, self.env_key)), run.config)
 
 
-def literal(text: str) -> Any:
-    """`1e-4` as a number, `True` as a bool, and anything else as the text that it is."""
-    try:
-        value = ast.literal_eval({"true": "True", "false": "False"}.get(text, text))
-    except (ValueError, SyntaxError, TypeError):
-        return text
-    value = list(value) if isinstance(value, tuple) else value
-    return value if isinstance(value, str | int | float | list | dict | None) else text
-
-
 def has_settings(run: Run, settings: dict[str, list[str]]) -> bool:
     return all(_is_one_of(run.setting(key), texts) for key, texts in settings.items())
 
 
 def _is_one_of(value: Any, texts: list[str]) -> bool:
     value = list(value) if isinstance(value, tuple) else value
-    return any(value in (text, literal(text)) for text in texts)
+    return any(value in (text, literal(text)) or spell(value) == spell(typed(text)) for text in texts)
 
 
 def _query(text: str) -> dict[str, list[str]]:
@@ -77,19 +75,21 @@ def _query(text: str) -> dict[str, list[str]]:
 
 def _head(text: str) -> dict[str, Any]:
     query = _query(text)
-    query.setdefault("metric", query.pop("metrics", ["charts/episodic_return"]))
+    metric, *more_metrics = dict.fromkeys(query.pop("metric", []) + query.pop("metrics", []) or [RETURN])
     if unknown := sorted(query.keys() - HEAD_KEYS.keys()):
         raise UsageError(f"{text!r} has the unknown key {unknown[0]!r}; a head takes {', '.join(HEAD_KEYS)}")
-    if len(query["metric"]) > 1:
-        raise UsageError(f"{text!r} names several metrics; make one report for each")
-    return {HEAD_KEYS[key]: values[0] for key, values in query.items()}
+    return {HEAD_KEYS[key]: values[0] for key, values in query.items()} | {
+        "metric": metric,
+        "more_metrics": more_metrics,
+    }
 
 
 def _experiment(text: str, head: dict[str, Any], env_ids: Sequence[str]) -> Experiment:
     name, query = text.partition("?")[0], _query(text)
     if not name:
         raise UsageError(f"{text!r} names no experiment; a second head needs a --filters of its own")
-    label = query.pop("cl", [""])[0].replace("\\n", "\n") or text
+    # In a label \n breaks the line, unless it starts a command such as \nu in a formula.
+    label = re.sub(rf"{FORMULA.pattern}|\\n", lambda match: match[1] or "\n", query.pop("cl", [""])[0]) or text
     tags, user = query.pop("tag", []), query.pop("user", [""])[0]
     return Experiment(text, name, label, tags, user, query, list(env_ids), **head)
 
@@ -108,6 +108,8 @@ def parse_filters(filters: list[list[str]], env_ids: list[list[str]]) -> list[Ex
         if not names:
             raise UsageError(f"no experiment follows {texts[0]!r}; add one, such as 'dqn?tag=v1'")
         experiments += [_experiment(text, head, ids) for text in names]
+    if len({len(experiment.metrics) for experiment in experiments}) > 1:
+        raise UsageError("each --filters must name as many metrics as the others, since they go together by position")
     counts = Counter(experiment.label for experiment in experiments)
     for number, experiment in enumerate(experiments, 1):
         if counts[experiment.label] > 1:

@@ -12,8 +12,9 @@ from typing import Any
 from ..common import atari
 from ..common.cli import UsageError
 from ..common.layout import RUN_NAME, SWEEP_FILE, SWEEP_FOLDER, is_number, loosely, read_json
+from ..common.settings import literal
 from .events import EventLog, read_events
-from .filters import Experiment, literal
+from .filters import Experiment
 from .runs import FINAL_SHARE, History, Run, UnreadableRun
 
 FORMAT = 1
@@ -68,8 +69,12 @@ def _walk(root: Path) -> Iterator[Run]:
             yield from _jobs_without_a_run(folder)
         elif "run.json" in files or _event_files(folder):
             children.clear()
-            yield _our_run(folder) if "run.json" in files else _cleanrl_run(folder)
+            yield read_run(folder)
         seen.add(folder.resolve())
+
+
+def read_run(folder: Path) -> Run:
+    return _our_run(folder) if os.path.lexists(folder / "run.json") else _cleanrl_run(folder)
 
 
 def _event_files(folder: Path) -> list[Path]:

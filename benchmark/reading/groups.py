@@ -8,13 +8,16 @@ from tqdm import tqdm
 
 from ..common import atari
 from ..common.cli import UsageError
+from ..common.settings import BOOKKEEPING, spell
 from ..common.tables import plain
 from .filters import Experiment
 from .runs import Result, Run, UnreadableRun, lookup
 
 
 class Source(Protocol):
-    name: str
+    @property
+    def name(self) -> str:
+        """What a message calls it."""
 
     def find(self, experiment: Experiment) -> list[Run]:
         """The runs that the filter selects."""
@@ -47,7 +50,8 @@ class Group:
 Groups = dict[Experiment, dict[str, Group]]  # The inner keys are the report's rows: the first experiment's ids.
 
 
-def collect(source: Source, experiments: list[Experiment], allow_empty: bool) -> Groups:
+def collect(source: Source, experiments: list[Experiment], allow_empty: bool, metric: int = 0) -> Groups:
+    """`metric` is a position among each experiment's metrics."""
     found = {experiment: _by_task(experiment, source.find(experiment)) for experiment in experiments}
     present = {atari.task(e.env_id_of(runs[0])): e.env_id_of(runs[0]) for e in found for runs in found[e].values()}
     env_ids = {experiment: experiment.env_ids or sorted(present.values()) for experiment in experiments}
@@ -60,7 +64,7 @@ def collect(source: Source, experiments: list[Experiment], allow_empty: bool) ->
     groups: Groups = {experiment: {} for experiment in experiments}
     cells = [(e, *ids) for e in experiments for ids in zip(env_ids[experiments[0]], env_ids[e], strict=True)]
     for experiment, row, env_id in tqdm(cells, desc="Reading runs", unit="group", leave=False, disable=None):
-        groups[experiment][row] = _group(experiment, env_id, found[experiment].get(atari.task(env_id), []))
+        groups[experiment][row] = _group(experiment, env_id, found[experiment].get(atari.task(env_id), []), metric)
     return groups
 
 
@@ -71,21 +75,29 @@ def _by_task(experiment: Experiment, runs: list[Run]) -> dict[str, list[Run]]:
     return tasks
 
 
-def _group(experiment: Experiment, env_id: str, runs: list[Run]) -> Group:
+def _group(experiment: Experiment, env_id: str, runs: list[Run], metric: int) -> Group:
     """A seed counts once, by its newest finished run: repeats of a seed are not independent evidence."""
     group = Group(env_id)
     for run in sorted(runs, key=lambda run: (int(run.started), not run.problem, run.name), reverse=True):
         newer = next((result.run for result in group.results if run.seed and result.run.seed == run.seed), None)
         if newer:
             reason = f"{run.problem or 'its seed is repeated'}; the newer {newer.name} counts"
+            if not run.problem and (keys := " ".join(_differing_settings(run, newer))):
+                reason += f", but they differ in {keys}: --group-by {keys} keeps them apart"
             group.left_out.append(LeftOut(run, reason, replaced=True))
             continue
         try:
-            group.results.append(Result.of(run, experiment.metric, experiment.xaxis))
+            group.results.append(Result.of(run, experiment.metrics[metric], experiment.xaxis))
         except UnreadableRun as error:
             group.left_out.append(LeftOut(run, str(error), replaced=False))
     group.results.sort(key=lambda result: (len(result.run.seed or ""), result.run.seed or ""))
     return group
+
+
+def _differing_settings(run: Run, other: Run) -> list[str]:
+    keys = sorted((run.config.keys() | other.config.keys()) - BOOKKEEPING)
+    known = [key for key in keys if all(key in each.config or each.predates(key) for each in (run, other))]
+    return [key for key in known if spell(run.setting(key)) != spell(other.setting(key))]
 
 
 def _no_match(source: Source, experiment: Experiment, env_ids: list[str]) -> str:

@@ -13,7 +13,8 @@ import wandb
 
 from ..common import atari
 from ..common.cli import UsageError
-from .filters import Experiment, has_settings, literal
+from ..common.settings import literal
+from .filters import Experiment, has_settings
 from .runs import AS_MADE, Curve, History, Run, UnreadableRun
 
 SAMPLES = 1500  # rows of a run without --scan-history, as in openrlbenchmark

@@ -27,6 +27,7 @@ from ..reading.groups import collect
 from ..reading.runs import Result
 from ..reports import rlops
 from ..reports.compare import frozen
+from ..reports.latex import tabular
 from ..reports.options import add_report_flags
 
 SB3, SB3_USES = f"{PACKAGE}.sb3", (f"{PACKAGE}.baselines.sb3", f"{PACKAGE}.baselines.peers")
@@ -157,10 +158,12 @@ def run_recipe(
             code = sweep.launch(study.jobs(arms), options.workers, slurm.settings(options))
             if code or options.workers == 0:
                 return code
-        text = "".join(f"{table.title}\n\n{table.markdown()}\n" for table in tabulate(study, arms))
+        tables = tabulate(study, arms)
+        text = "".join(f"{table.title}\n\n{table.markdown()}\n" for table in tables)
         text += "Hardware of each run: " + "; ".join(sorted(study.hardware)) + "\n"
         study.output.mkdir(parents=True, exist_ok=True)
         (study.output / "table.md").write_text(text, encoding="utf-8")
+        (study.output / "table.tex").write_text("\n".join(map(tabular, tables)), encoding="utf-8")
         print(f"{text}\nThe table and the figures are in {study.output}")
         return 0
 

@@ -14,7 +14,7 @@ import numpy as np
 from ..common.cli import UsageError
 from ..common.paths import check_stem
 from ..common.tables import plain
-from ..reading.filters import parse_filters
+from ..reading.filters import RETURN, parse_filters
 from ..reading.groups import Groups
 from . import rlops
 from .options import PLOT_FLAGS
@@ -84,7 +84,12 @@ def export(args: argparse.Namespace) -> int:
     from .summaries import left_out_table
 
     args.runs_dir = args.runs_dir or ["runs"]
-    groups = rlops.load(args, parse_filters(args.filters, args.env_ids), allow_empty=False)
+    experiments = parse_filters(args.filters, args.env_ids)
+    if experiments[0].more_metrics:
+        raise UsageError("the filters name several metrics; export one at a time")
+    if args.ylabel == PLOT_FLAGS["ylabel"]["default"] and all(each.metric != RETURN for each in experiments):
+        args.ylabel = experiments[0].metric
+    groups = rlops.load(args, experiments, allow_empty=False)
     if (left_out := left_out_table(groups)).rows:
         print(left_out.text())
     for experiment, cells in groups.items():

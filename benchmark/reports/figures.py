@@ -16,6 +16,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
+from matplotlib.text import Text
 from matplotlib.ticker import EngFormatter, MaxNLocator
 
 from ..common.tables import plain
@@ -23,10 +24,11 @@ from ..reading.filters import Experiment
 from ..reading.groups import Groups
 from ..reading.runs import Result
 from ..stats.aggregate import Aggregate
+from .formulas import for_matplotlib
 from .options import TIME_UNITS
 
 STYLE: dict[Any, Any] = {
-    "text.parse_math": False,  # A label with dollar signs is text.
+    "text.parse_math": False,  # Only a label with a sound formula turns this on.
     "text.usetex": False,
     "pdf.fonttype": 42,  # Publishers refuse Type 3 fonts.
     "axes.spines.top": False,
@@ -76,8 +78,15 @@ def _pen(index: int) -> dict[str, Any]:
     return {"color": COLOURS[index % len(COLOURS)], "linestyle": DASHES[index // len(COLOURS) % len(DASHES)]}
 
 
-def _label(experiment: Experiment) -> str:
-    return "\n".join(map(plain, experiment.label.splitlines()))
+def _write(text: Text, label: str) -> None:
+    """Sets a user's label, with its formulas typeset."""
+    content, has_formula = for_matplotlib(label)
+    text.set(text=content, parse_math=has_formula)
+
+
+def _label_axes(figure: Figure, xlabel: str, ylabel: str) -> None:
+    _write(figure.supxlabel("", fontsize="medium"), xlabel)
+    _write(figure.supylabel("", fontsize="medium"), ylabel)
 
 
 def _panels(groups: Groups, args: argparse.Namespace) -> tuple[Figure, dict[str, Axes]]:
@@ -92,7 +101,7 @@ def _panels(groups: Groups, args: argparse.Namespace) -> tuple[Figure, dict[str,
     place: dict[str, Any] = {"loc": "lower center", "bbox_to_anchor": (0.5, 1)}
     legend = figure.legend(handles, ["."] * len(groups), ncols=args.ncols_legend, frameon=False, **place)
     for text, experiment in zip(legend.get_texts(), groups, strict=True):
-        text.set_text(_label(experiment))  # Given up front, a label that starts with _ would be dropped.
+        _write(text, experiment.label)  # Given up front, a label that starts with _ would be dropped.
     return figure, panels
 
 
@@ -127,8 +136,7 @@ def curves(groups: Groups, args: argparse.Namespace, against_time: bool) -> Figu
         axes.xaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 2.5, 5, 10]))
         if not against_time:
             axes.xaxis.set_major_formatter(EngFormatter(sep=""))
-    figure.supxlabel(f"Time ({args.time_unit})" if against_time else plain(args.xlabel), fontsize="medium")
-    figure.supylabel(plain(args.ylabel), fontsize="medium")
+    _label_axes(figure, f"Time ({args.time_unit})" if against_time else args.xlabel, args.ylabel)
     return figure
 
 
@@ -141,8 +149,7 @@ def seeds(groups: Groups, args: argparse.Namespace) -> Figure:
         axes.scatter(runtimes, [result.score for result in results], color=_pen(index)["color"], alpha=0.7, linewidth=0)
     for axes in panels.values():
         axes.set_xlim(0, 1.05 * axes.get_xlim()[1])
-    figure.supxlabel(f"Runtime ({args.time_unit})", fontsize="medium")
-    figure.supylabel(f"{plain(args.ylabel)}, last tenth", fontsize="medium")
+    _label_axes(figure, f"Runtime ({args.time_unit})", f"{args.ylabel}, last tenth")
     return figure
 
 
@@ -153,7 +160,10 @@ def interquartile(aggregates: dict[Experiment, Aggregate]) -> Figure:
     for index, (iqm, interval, _) in enumerate(aggregates.values()):
         axes.plot(interval or (iqm, iqm), [index] * 2, color=_pen(index)["color"], linewidth=12, solid_capstyle="butt")
         axes.plot(iqm, index, "k|", markersize=16)
-    axes.set_yticks(range(len(aggregates)), list(map(_label, aggregates)))
+    labels = [for_matplotlib(experiment.label) for experiment in aggregates]
+    axes.set_yticks(range(len(labels)), [content for content, _ in labels])
+    for text, (_, has_formula) in zip(axes.get_yticklabels(), labels, strict=True):
+        text.set_parse_math(has_formula)
     axes.set_ylim(max(1, len(aggregates)) - 0.5, -0.5)
     return figure
 

@@ -83,9 +83,10 @@ def add_output_flags(parser: Parser, output: str) -> None:
     )
 
 
-def add_verdict_flags(parser: Parser) -> None:
-    """How to judge."""
-    for metric, example in (("return", "2.5 for points"), ("runtime", "30 for seconds")):
+def add_verdict_flags(parser: Parser, runtime: bool = True) -> None:
+    """How to judge. Without `runtime`, that is not judged."""
+    parser.set_defaults(runtime_tolerance=None)
+    for metric, example in [("return", "2.5 for points"), *([("runtime", "30 for seconds")] if runtime else [])]:
         parser.add_argument(
             f"--{metric}-tolerance", type=Tolerance.parse, default=DEFAULT, help=f"such as 10%% (default), or {example}"
         )
@@ -96,6 +97,9 @@ def add_report_flags(parser: Parser) -> None:
     """All the flags of `benchmark.rlops`."""
     add_selection_flags(parser)
     parser.add_argument("--baseline", metavar="TAG", help="the filters with this tag are the baselines")
+    several: dict[str, Any] = {"nargs": "+", "action": "extend", "default": []}
+    parser.add_argument("--group-by", **several, metavar="SETTING", help="a column for each value, and a ranking")
+    parser.add_argument("--lower-is-better", **several, metavar="METRIC", help="for these, a rise is the regression")
     parser.add_switch("--paired", help="compare each seed with itself, for groups that were run on the same seeds")
     add_verdict_flags(parser)
     parser.add_switch("--report", help="also write an HTML page, and Markdown for a pull request")

@@ -2,41 +2,61 @@
 
 import argparse
 import base64
-from collections.abc import Callable
+from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 import jinja2
-from matplotlib.figure import Figure
 
 from ..common.layout import write_json
 from ..common.tables import Table, escape_markdown, plain
 from ..reading.filters import Experiment
 from ..reading.groups import Groups
-from ..stats.aggregate import interquartile_means
+from ..stats.metrics import Metric, name_metrics
+from ..stats.tolerance import DEFAULT, Tolerance
 from ..stats.verdicts import EXIT_CODES, compare_groups, worst
-from . import figures, summaries
+from . import figures, latex, summaries
+from .formulas import formulas_in
+from .sections import RESAMPLES, Section
 
-RESAMPLES = 2000
+__all__ = ["RESAMPLES", "Report"]
+
+
+def _tolerances(metrics: list[Metric], args: argparse.Namespace) -> dict[str, Tolerance]:
+    """A share suits any metric. An amount has a unit, so it is for the return alone, or else for the first metric."""
+    names, given = [metric.name for metric in metrics], args.return_tolerance
+    main = "return" if "return" in names else names[0]
+    logged = {name: given if given.relative or name == main else DEFAULT for name in names}
+    return logged | ({"runtime": args.runtime_tolerance} if args.runtime_tolerance else {})
 
 
 class Report:
-    def __init__(self, groups: Groups, pairs: list[tuple[Experiment, Experiment]], args: argparse.Namespace) -> None:
+    def __init__(
+        self,
+        groups: Groups,
+        pairs: list[tuple[Experiment, Experiment]],
+        args: argparse.Namespace,
+        more_groups: Sequence[Groups] = (),
+    ) -> None:
+        """`groups` holds the first metric, and `more_groups` the others."""
         self.groups, self.args, unit = groups, args, args.time_unit
-        tolerances = {"return": args.return_tolerance, "runtime": args.runtime_tolerance}
-        self.comparisons = [compare_groups(groups, *pair, tolerances, args.paired) for pair in pairs]
+        all_groups = [groups, *more_groups]
+        metrics = name_metrics(all_groups, getattr(args, "lower_is_better", ()))
+        self.tolerances = _tolerances(metrics, args)
+        self.comparisons = [compare_groups(groups, *pair, self.tolerances, args.paired, metrics) for pair in pairs]
         self.outcome = worst([comparison.outcome() for comparison in self.comparisons]) if pairs else None
-        self.aggregates = interquartile_means(groups, args.rolling, RESAMPLES)
+        self.sections = [Section(metric, metric is metrics[0], args) for metric in metrics]
+        self.aggregates = self.sections[0].aggregates
         self.verdict_tables = [summaries.verdict_table(comparison, unit) for comparison in self.comparisons]
         self.tables: dict[str, Table] = {
-            "returns": summaries.return_table(groups, args.ylabel, args.metric_last_n_average_window),
+            **{f"returns{section.suffix}": section.means for section in self.sections},
             "runtimes": summaries.runtime_table(groups, unit),
             "average": summaries.average_runtime_table(groups, unit),
-            "aggregate": summaries.aggregate_table(self.aggregates),
+            **{f"aggregate{section.suffix}": section.aggregate for section in self.sections},
             "differences": summaries.difference_table(groups),
-            "left_out": summaries.left_out_table(groups),
-            "warnings": summaries.warning_table(groups),
+            "left_out": summaries.merged(list(map(summaries.left_out_table, all_groups))),
+            "warnings": summaries.merged(list(map(summaries.warning_table, all_groups))),
         }
 
     @property
@@ -48,12 +68,15 @@ class Report:
         return f"Verdict: {self.outcome or 'none, since there is no candidate to compare with a baseline'}"
 
     def print(self) -> None:
-        """Ends with the verdict, where a terminal's reader looks first."""
+        """Ends with the ranking and the verdict, where a terminal's reader looks first."""
         for table in self.tables.values():
             if table.rows:
                 print(table.text())
         for comparison, table in zip(self.comparisons, self.verdict_tables, strict=True):
             print(table.text(), *(f"Failed or missing: {plain(gap)}\n" for gap in comparison.gaps), sep="\n", end="\n")
+        for section in self.sections:
+            if section.ranking.rows:
+                print(section.ranking.text())
         print(self.headline)
 
     def write(self) -> None:
@@ -61,38 +84,54 @@ class Report:
         Path(stem).parent.mkdir(parents=True, exist_ok=True)
         write_json(Path(f"{stem}.json"), self._json())
         runtimes = summaries.runtime_means(self.groups, self.args.time_unit)
-        for suffix, table in (("", self.tables["returns"]), ("_runtimes", runtimes)):
+        for suffix, table in [*((section.suffix, section.means) for section in self.sections), ("_runtimes", runtimes)]:
             unnamed = Table(table.title, ["", *table.header[1:]], table.rows)  # as openrlbenchmark writes it
             Path(f"{stem}{suffix}.md").write_text(unnamed.markdown(), encoding="utf-8")
             Path(f"{stem}{suffix}.csv").write_text(unnamed.csv(), encoding="utf-8")
+        self._write_latex()
         with figures.naming_missing_glyphs():
-            images = self._write_figures()
+            images = {section.suffix: self._write_figures(section) for section in self.sections}
         print(f"Wrote the tables, figures and verdicts to {stem}*")
         if self.args.report:
             self._write_pages(images)
 
-    def _write_figures(self) -> dict[str, str]:
-        """Returns what the page shows, as SVG in base 64."""
-        groups, args, images = self.groups, self.args, {}
-        drawings: dict[
-            str, tuple[Callable[[], Figure], str | None]
-        ] = {  # each with its files' suffix, if it gets files
-            "steps": (lambda: figures.curves(groups, args, against_time=False), ""),
-            "time": (lambda: figures.curves(groups, args, against_time=True), "-time"),
-            "aggregate": (lambda: figures.interquartile(self.aggregates), "_aggregate" if args.rliable else None),
-            "seeds": (lambda: figures.seeds(groups, args), None),
+    def _write_latex(self) -> None:
+        """A table without rows gets no file, and loses any that an earlier report left."""
+        tables = {
+            f"_{name}": self.tables[name] for name in ("runtimes", "average", "differences", "left_out", "warnings")
         }
-        for name, (draw, suffix) in drawings.items():
-            if suffix is None and not args.report:
+        for section in self.sections:
+            own = {
+                "": section.means,
+                "_aggregate": section.aggregate,
+                "_ranking": section.ranking,
+                "_seeds": section.seeds,
+            }
+            tables |= {section.suffix + name: table for name, table in own.items()}
+        tables["_verdicts"] = summaries.all_verdicts_table(self.comparisons, self.args.time_unit)
+        labels = [experiment.label for experiment in self.groups] + [section.title for section in self.sections]
+        formulas = {formula for label in labels for formula in formulas_in(label)}
+        for suffix, table in tables.items():
+            path = Path(f"{self.args.output_filename}{suffix}.tex")
+            if table.rows:
+                path.write_text(latex.tabular(table, formulas), encoding="utf-8")
+            else:
+                path.unlink(missing_ok=True)
+
+    def _write_figures(self, section: Section) -> dict[str, str]:
+        """Returns what the page shows, as SVG in base 64."""
+        images = {}
+        for name, (draw, suffix) in section.drawings().items():
+            if suffix is None and not self.args.report:
                 continue
             files = figures.render(draw(), ["svg"] if suffix is None else ["png", "pdf", "svg"])
             images[name] = base64.b64encode(files["svg"]).decode()
             if suffix is not None:
                 for extension, content in files.items():
-                    Path(f"{args.output_filename}{suffix}.{extension}").write_bytes(content)
+                    Path(f"{self.args.output_filename}{suffix}.{extension}").write_bytes(content)
         return images
 
-    def _write_pages(self, images: dict[str, str]) -> None:
+    def _write_pages(self, images: dict[str, dict[str, str]]) -> None:
         pages = jinja2.Environment(
             loader=jinja2.FileSystemLoader(Path(__file__).parent / "templates"),
             autoescape=jinja2.select_autoescape(["html"]),
@@ -101,23 +140,26 @@ class Report:
             lstrip_blocks=True,
         )
         pages.filters["text"] = escape_markdown
-        seeds = summaries.seed_table(self.groups, self.args.time_unit)
+        pages.filters["heading"] = lambda name: name.capitalize() if name in ("return", "runtime") else name
         paths = {"html": f"{self.args.output_filename}.html", "md": f"{self.args.output_filename}_report.md"}
         for extension, path in paths.items():
-            page = pages.get_template(f"report.{extension}").render(report=self, images=images, seeds=seeds)
-            Path(path).write_text(page, encoding="utf-8", errors="replace")  # a name may not be UTF-8
+            page = pages.get_template(f"report.{extension}").render(report=self, images=images)
+            Path(path).write_text(page, encoding="utf-8", errors="replace")  # A name may not be UTF-8.
         print(f"Report: {paths['html']}, and {paths['md']} for a pull request")
 
     @property
     def method(self) -> str:
-        returns, runtimes = self.args.return_tolerance.describe(), self.args.runtime_tolerance.describe(" s")
+        tolerances = ", ".join(
+            f"{tolerance.describe(' s' if name == 'runtime' else '')} in {name}"
+            for name, tolerance in self.tolerances.items()
+        )
+        shared = " The logged metrics share that risk, so each one's intervals are wider." * (len(self.sections) > 1)
         return (
             f"Verdicts take each run's mean over the last tenth of its steps; the table of means takes its last "
-            f"{self.args.metric_last_n_average_window} episodes, as openrlbenchmark does. "
-            f"A regression is worse by more than the "
-            f"tolerance ({returns} in return, {runtimes} in runtime) across its whole interval over "
+            f"{self.args.metric_last_n_average_window} episodes, as openrlbenchmark does. A regression is worse by "
+            f"more than the tolerance ({tolerances}) across its whole interval over "
             f"{'paired ' if self.args.paired else ''}seeds. Pooled intervals are at 95%, and the environments' "
-            f"intervals hold together at 95%."
+            f"intervals hold together at 95%.{shared}"
         )
 
     def _json(self) -> dict[str, Any]:
@@ -132,5 +174,14 @@ class Report:
                 for gap in comparison.gaps
             ],
             "left_out": [dict(zip(("experiment", "env_id", "run", "reason"), row, strict=True)) for row in left_out],
-            "iqm": [{"experiment": e.label, **aggregate._asdict()} for e, aggregate in self.aggregates.items()],
+            "iqm": [
+                {"experiment": experiment.label, "metric": section.metric.name, **aggregate._asdict()}
+                for section in self.sections
+                for experiment, aggregate in section.aggregates.items()
+            ],
+            "ranking": [
+                {**place._asdict(), "experiment": place.experiment.label, "metric": section.metric.name}
+                for section in self.sections
+                for place in section.places
+            ],
         }

@@ -2,10 +2,12 @@
 
 import argparse
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 
 from ..common.cli import UsageError, require
 from ..common.paths import check_stem
+from ..reading.columns import Pairs, Selection, group_by
 from ..reading.filters import Experiment, pair_up, parse_filters
 from ..reading.folders import Folders
 from ..reading.groups import Groups, Source, collect
@@ -41,17 +43,19 @@ def _source(args: argparse.Namespace, experiments: list[Experiment]) -> Source:
     return WeightsAndBiases(args.scan_history)
 
 
+def _allows_empty(args: argparse.Namespace, by_default: bool) -> bool:
+    return by_default if args.check_empty_runs is None else not args.check_empty_runs
+
+
 def load(args: argparse.Namespace, experiments: list[Experiment], allow_empty: bool) -> Groups:
-    """`allow_empty` holds unless the flags say otherwise."""
-    if args.check_empty_runs is not None:
-        allow_empty = not args.check_empty_runs
-    return collect(_source(args, experiments), experiments, allow_empty)
+    """The first metric. `allow_empty` holds unless the flags say otherwise."""
+    return collect(_source(args, experiments), experiments, _allows_empty(args, allow_empty))
 
 
-def report(groups: Groups, pairs: list[tuple[Experiment, Experiment]], args: argparse.Namespace) -> int:
+def report(groups: Groups, pairs: Pairs, args: argparse.Namespace, more_groups: Sequence[Groups] = ()) -> int:
     from .report import Report  # needs the packages of the `reports` extra
 
-    result = Report(groups, pairs, args)
+    result = Report(groups, pairs, args, more_groups)
     result.print()
     result.write()
     return result.exit_code
@@ -60,7 +64,14 @@ def report(groups: Groups, pairs: list[tuple[Experiment, Experiment]], args: arg
 def rlops(args: argparse.Namespace) -> int:
     check_output(args)
     experiments = parse_filters(args.filters, args.env_ids)
-    pairs = pair_up(experiments, args.baseline)
+    tags = dict.fromkeys(tag for experiment in experiments for tag in experiment.metrics)
+    if unknown := [tag for tag in args.lower_is_better if tag not in tags]:
+        raise UsageError(f"--lower-is-better {unknown[0]} is not among the report's metrics: {', '.join(tags)}")
+    pairs, selection = pair_up(experiments, args.baseline), Selection(_source(args, experiments))
+    if args.group_by:
+        experiments, pairs = group_by(selection, experiments, pairs, args.group_by)
     if args.check and not pairs:
         raise UsageError("--check has nothing to compare: give a baseline's filter and a candidate's")
-    return report(load(args, experiments, allow_empty=args.check), pairs, args)
+    allow_empty, positions = _allows_empty(args, args.check), range(len(experiments[0].metrics))
+    groups, *more_groups = (collect(selection, experiments, allow_empty, position) for position in positions)
+    return report(groups, pairs, args, more_groups)

@@ -11,6 +11,7 @@ from ..reading.groups import Group, Groups
 from ..reading.runs import Result
 from ..stats.aggregate import Aggregate
 from ..stats.differences import KINDS, differences, mixed_settings
+from ..stats.ranking import Place
 from ..stats.verdicts import Comparison, Verdict
 from .options import TIME_UNITS
 
@@ -80,13 +81,14 @@ def verdict_table(comparison: Comparison, unit: str) -> Table:
     def side(verdict: Verdict, values: list[float]) -> str:
         if not values:
             return "" if verdict.env_id is None else NOTHING
-        if verdict.metric == "return":
+        if verdict.metric != "runtime":
             return f"{_number(float(np.mean(values)))} (n={len(values)})"
         return f"{_number(math.exp(np.log(values).mean()) / TIME_UNITS[unit])} {unit} (n={len(values)})"
 
+    order = [verdict.metric for verdict in comparison.pooled]
     rows = [
         [
-            v.metric if v.metric == "runtime" else f"{v.metric} (last tenth)",
+            v.metric if v.metric == "runtime" else f"{v.metric} (last tenth{', lower is better' * v.lower_is_better})",
             v.env_id or "pooled",
             v.verdict,
             side(v, v.baseline_values),
@@ -94,22 +96,62 @@ def verdict_table(comparison: Comparison, unit: str) -> Table:
             _change(v),
             "; ".join(v.notes),
         ]
-        for v in sorted(comparison.pooled + comparison.verdicts, key=lambda verdict: verdict.metric)
+        for v in sorted(comparison.pooled + comparison.verdicts, key=lambda verdict: order.index(verdict.metric))
     ]
     header = ["Metric", "Environment", "Verdict", "Baseline", "Candidate", "Change (interval)", "Notes"]
     return Table(f"{comparison.candidate.label} against the baseline {comparison.baseline.label}", header, rows)
 
 
-def aggregate_table(aggregates: dict[Experiment, Aggregate]) -> Table:
+def all_verdicts_table(comparisons: list[Comparison], unit: str) -> Table:
+    """One table for a paper. It leaves out the notes, and names the sides only if there are several comparisons."""
+    header, rows = [], []
+    for comparison in comparisons:
+        table, is_one_of_many = verdict_table(comparison, unit), len(comparisons) > 1
+        header = ["Experiment", "Against"] * is_one_of_many + table.header[:-1]
+        rows += [[comparison.candidate.label, comparison.baseline.label] * is_one_of_many + r[:-1] for r in table.rows]
+    return Table(table.title if len(comparisons) == 1 else "Verdicts", header, rows)
+
+
+def ranking_table(places: list[Place], groups: Groups, name: str) -> Table:
+    def runs(experiment: Experiment) -> str:
+        usable = sum(len(group.results) for group in groups[experiment].values())
+        lost = sum(not entry.replaced for group in groups[experiment].values() for entry in group.left_out)
+        return f"{usable} of {usable + lost}"
+
+    rows = []
+    for number, (experiment, score, interval, behind) in enumerate(places, 1):
+        span = "{:.3f} to {:.3f}".format(*interval) if interval else NOTHING
+        standing = "leader" if number == 1 else "behind" if behind else "cannot be told apart"
+        rows.append([str(number), experiment.label, f"{score:.3f}", span, runs(experiment), standing])
+    ranked = [place.experiment for place in places]
+    for experiment in groups if places else ():
+        if experiment not in ranked:
+            rows.append([NOTHING, experiment.label, NOTHING, NOTHING, runs(experiment), "lacks an environment"])
+    leaders, note = [place.experiment.label for place in places if not place.behind], ""
+    if len(leaders) > 1:
+        note = f"These seeds cannot tell the leaders apart: {'; '.join(leaders)}."
+    elif len(places) > 1:
+        note = f"{leaders[0]} is ahead of all the others that are ranked."
+    header = ["Rank", "Experiment", "Score", "95% interval", "Runs", "Against the leader"]
+    return Table(f"Ranking by {name} (mean normalised score, last tenth of each run)", header, rows, note)
+
+
+def merged(tables: list[Table]) -> Table:
+    """The rows of tables of one kind, each once."""
+    rows = dict.fromkeys(tuple(row) for table in tables for row in table.rows)
+    return Table(tables[0].title, tables[0].header, list(map(list, rows)))
+
+
+def aggregate_table(aggregates: dict[Experiment, Aggregate], name: str = "scores") -> Table:
     rows = [
         [experiment.label, f"{iqm:.3f}", "{:.3f} to {:.3f}".format(*interval) if interval else NOTHING, str(count)]
         for experiment, (iqm, interval, count) in aggregates.items()
     ]
     header = ["Experiment", "IQM", "95% interval", "Environments"]
-    return Table("Interquartile mean (IQM) of normalised scores (last tenth of each run)", header, rows)
+    return Table(f"Interquartile mean (IQM) of normalised {name} (last tenth of each run)", header, rows)
 
 
-def seed_table(groups: Groups, unit: str) -> Table:
+def seed_table(groups: Groups, unit: str, name: str = "Return") -> Table:
     def describe(result: Result) -> list[str]:
         runtime = _number(result.runtime_s / TIME_UNITS[unit])
         return [result.run.seed or NOTHING, _number(result.score), runtime, result.run.name]
@@ -120,8 +162,8 @@ def seed_table(groups: Groups, unit: str) -> Table:
         for experiment, cells in groups.items()
         for result in cells[row].results
     ]
-    header = ["Environment", "Experiment", "Seed", "Return, last tenth", f"Runtime ({unit})", "Run"]
-    return Table("Single seeds", header, rows)
+    header = ["Environment", "Experiment", "Seed", f"{name}, last tenth", f"Runtime ({unit})", "Run"]
+    return Table(f"Single seeds: {name}", header, rows)
 
 
 def difference_table(groups: Groups) -> Table:

@@ -15,10 +15,17 @@ class Aggregate(NamedTuple):
     environments: int
 
 
-def interquartile_means(groups: Groups, window: int, resamples: int) -> dict[Experiment, Aggregate]:
-    """Over the environments on which every experiment has runs.
+def interquartile_means(
+    groups: Groups, window: int, resamples: int, lower_is_better: bool = False
+) -> dict[Experiment, Aggregate]:
+    scores = normalised_scores(groups, window, lower_is_better)
+    return {experiment: bootstrap_iqm(strata, resamples) for experiment, strata in scores.items() if strata}
 
-    On each, 0 and 1 are the lowest and highest points of any run's smoothed curve or score.
+
+def normalised_scores(groups: Groups, window: int, lower_is_better: bool) -> dict[Experiment, list[np.ndarray]]:
+    """Each seed's, on the environments on which every experiment has runs.
+
+    On each, 0 and 1 are the worst and best points of any run's smoothed curve or score.
     """
     rows = [row for row in next(iter(groups.values())) if all(cells[row].results for cells in groups.values())]
     scores: dict[Experiment, list[np.ndarray]] = {experiment: [] for experiment in groups}
@@ -30,8 +37,9 @@ def interquartile_means(groups: Groups, window: int, resamples: int) -> dict[Exp
         for experiment, cells in groups.items():
             raw = np.array([result.score for result in cells[row].results])
             flat = np.isclose(reached.min(), reached.max(), rtol=1e-9, atol=0)
-            scores[experiment].append(np.ones(len(raw)) if flat else (raw - reached.min()) / np.ptp(reached))
-    return {experiment: bootstrap_iqm(strata, resamples) for experiment, strata in scores.items() if strata}
+            gain = reached.max() - raw if lower_is_better else raw - reached.min()
+            scores[experiment].append(np.ones(len(raw)) if flat else gain / np.ptp(reached))
+    return scores
 
 
 def bootstrap_iqm(strata: list[np.ndarray], resamples: int) -> Aggregate:

@@ -4,10 +4,9 @@ import json
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
+from ..common.settings import BOOKKEEPING
 from ..reading.runs import Result, Run
 
-# These tell runs apart, or only say where their output goes.
-BOOKKEEPING = {"seed", "env_id", "exp_name", "tags", "runs_dir", "resume", "wandb_entity", "wandb_project_name"}
 KINDS: dict[str, Callable[[Result], Mapping[str, Any]]] = {
     "setting": lambda result: {key: value for key, value in result.run.config.items() if key not in BOOKKEEPING},
     "version": lambda result: result.run.versions,

@@ -83,13 +83,17 @@ def pool(changes: Sequence[Change]) -> Change:
     )
 
 
+def _rules_out_luck(finding: Finding) -> bool:
+    return finding.change.fluke <= (1 - finding.confidence) / 2
+
+
 def _decide(change: Change, risk: float, pooled: Finding | None = None) -> Finding:
     low, high = change.interval(risk)
     outcome: Outcome = "inconclusive"
     reason = ""
     if high < -change.margin or low > change.margin:
         # A few seeds that all land on one peak look precise and are not, so they need the pool on their side.
-        backed = pooled and pooled.change.fluke <= RISK and (pooled.high < 0 if high < 0 else pooled.low > 0)
+        backed = pooled and _rules_out_luck(pooled) and (pooled.high < 0 if high < 0 else pooled.low > 0)
         if change.fluke <= risk or backed:
             outcome = "regression" if high < 0 else "improvement"
         else:
@@ -103,7 +107,10 @@ def _decide(change: Change, risk: float, pooled: Finding | None = None) -> Findi
     return Finding(outcome, change, low, high, 1 - 2 * risk, reason)
 
 
-def decide(changes: Sequence[Change]) -> tuple[list[Finding], Finding]:
-    """A finding for each environment, at Bonferroni's share of the risk, and the pooled one."""
-    pooled = _decide(pool(changes), RISK)
-    return [_decide(change, RISK / len(changes), pooled) for change in changes], pooled
+def decide(changes: Sequence[Change], metrics: int = 1) -> tuple[list[Finding], Finding]:
+    """A finding for each environment, at Bonferroni's share of the risk, and the pooled one.
+
+    `metrics` is the number of metrics that are judged like this one, and share the risk with it.
+    """
+    pooled = _decide(pool(changes), RISK / metrics)
+    return [_decide(change, RISK / metrics / len(changes), pooled) for change in changes], pooled

@@ -31,16 +31,28 @@ SCORES: dict[str, Draw] = {
 
 
 def regression_rate(
-    draw: Draw, envs: int, seeds: int, drops: float | Sequence[float], trials: int, tolerance: Tolerance = DEFAULT
+    draw: Draw,
+    envs: int,
+    seeds: int,
+    drops: float | Sequence[float],
+    trials: int,
+    tolerance: Tolerance = DEFAULT,
+    metrics: int = 1,
 ) -> float:
-    """The share of trials with any `regression`, when the candidate's scores fall by `drops` (one, or one an env)."""
-    rng, alarms = np.random.default_rng(0), 0
-    for _ in range(trials):
+    """The share of trials with any `regression`, when the candidate's scores fall by `drops` (one, or one an env).
+
+    Only the first metric falls. The others are independent of it, which gives false alarms the most chances.
+    """
+    rng = np.random.default_rng(0)
+
+    def raises_alarm(drops: float | Sequence[float]) -> bool:
         baseline, candidate = draw(rng, (envs, seeds)), draw(rng, (envs, seeds))
         candidate -= np.reshape(drops, (-1, 1)) * 100  # Scores that drop have a mean of 100, and keep their noise.
-        findings, pooled = decide([return_change(*pair, tolerance) for pair in zip(baseline, candidate, strict=True)])
-        alarms += any(finding.outcome == "regression" for finding in (*findings, pooled))
-    return alarms / trials
+        changes = [return_change(*pair, tolerance) for pair in zip(baseline, candidate, strict=True)]
+        findings, pooled = decide(changes, metrics)
+        return any(finding.outcome == "regression" for finding in (*findings, pooled))
+
+    return sum(any(map(raises_alarm, [drops, *[0] * (metrics - 1)])) for _ in range(trials)) / trials
 
 
 def simulate(args: argparse.Namespace) -> int:
@@ -50,11 +62,9 @@ def simulate(args: argparse.Namespace) -> int:
         "20% drop on 1 of 3 environments, 10% noise": (normal(0.1), 3, [0.2, 0, 0]),
         "20% drop on all of 57 games, 20% noise": (normal(0.2), 57, 0.2),
     }
+    shared = (args.trials, args.return_tolerance, getattr(args, "metrics", 1))
     rows = [
-        [
-            name,
-            *(f"{regression_rate(draw, envs, n, drops, args.trials, args.return_tolerance):.1%}" for n in (3, 5, 10)),
-        ]
+        [name, *(f"{regression_rate(draw, envs, seeds, drops, *shared):.1%}" for seeds in (3, 5, 10))]
         for name, (draw, envs, drops) in cases.items()
     ]
     print(Table("", ["Trials with any regression", "3 seeds", "5 seeds", "10 seeds"], rows).markdown())

@@ -1,6 +1,7 @@
 """Compares a candidate's groups with its baseline's."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import get_args
 
@@ -12,6 +13,7 @@ from ..reading.groups import Group, Groups
 from ..reading.runs import Result
 from .differences import different_budgets, different_hardware
 from .intervals import Change, Finding, Outcome, decide, return_change, runtime_change
+from .metrics import Metric
 from .tolerance import Tolerance
 
 EXIT_CODES: dict[Outcome, int] = {"regression": 1, "inconclusive": 3, "improvement": 0, "no regression": 0}
@@ -21,7 +23,7 @@ EXIT_CODES: dict[Outcome, int] = {"regression": 1, "inconclusive": 3, "improveme
 class Verdict:
     """One entry of OUTPUT.json. Its `estimate`, `interval` and `tolerance` share a unit.
 
-    That is a difference for a return, a share of the scores' size for pooled returns, and a ratio for a runtime.
+    That is a difference for a logged metric, a share of the scores' size if it is pooled, and a ratio for a runtime.
     """
 
     experiment: str
@@ -36,15 +38,18 @@ class Verdict:
     baseline_values: list[float] = field(default_factory=list)  # one a seed
     candidate_values: list[float] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    lower_is_better: bool = False
 
     def take(self, finding: Finding) -> None:
         mean, margin = finding.change.mean, finding.change.margin
         self.verdict, self.confidence = finding.outcome, finding.confidence
-        if self.metric == "return":
-            self.estimate, self.interval, self.tolerance = mean, (finding.low, finding.high), margin
-        else:
+        if self.metric == "runtime":
             self.estimate, self.tolerance = _ratio(mean), _ratio(-margin)
             self.interval = (_ratio(finding.high), _ratio(finding.low))
+        elif self.lower_is_better:
+            self.estimate, self.interval, self.tolerance = 0 - mean, (0 - finding.high, 0 - finding.low), margin
+        else:
+            self.estimate, self.interval, self.tolerance = mean, (finding.low, finding.high), margin
         self.notes += [finding.reason] if finding.reason else []
 
 
@@ -70,41 +75,50 @@ def _ratio(log_speed_up: float) -> float:
 
 
 def compare_groups(
-    groups: Groups, candidate: Experiment, baseline: Experiment, tolerances: dict[str, Tolerance], paired: bool
+    groups: Groups,
+    candidate: Experiment,
+    baseline: Experiment,
+    tolerances: dict[str, Tolerance],
+    paired: bool,
+    metrics: Sequence[Metric] = (),
 ) -> Comparison:
-    comparison = Comparison(candidate, baseline, [], [], _gaps(groups[baseline], groups[candidate]))
-    for metric, tolerance in tolerances.items():
-        judged, changes = [], []
-        for row in groups[candidate]:
-            verdict = Verdict(candidate.label, baseline.label, row, metric)
+    """Judges what has a tolerance: `runtime`, and the `metrics`. Without those, `groups` holds the return."""
+    logged = {metric.name: metric for metric in metrics or [Metric("return", groups)]}
+    gaps = [gap for metric in logged.values() for gap in _gaps(metric.groups[baseline], metric.groups[candidate])]
+    comparison = Comparison(candidate, baseline, [], [], list(dict.fromkeys(gaps)))
+    for name, tolerance in tolerances.items():
+        metric = logged.get(name) or Metric(name, groups, lower_is_better=True)
+        before, after, judged, changes = metric.groups[baseline], metric.groups[candidate], [], []
+        for row in after:
+            verdict = Verdict(candidate.label, baseline.label, row, name, lower_is_better=metric.lower_is_better)
             comparison.verdicts.append(verdict)
-            if change := _measure(verdict, groups[baseline][row], groups[candidate][row], tolerance, paired):
+            if change := _measure(verdict, before[row], after[row], tolerance, paired):
                 judged.append(verdict)
                 changes.append(change)
-        pooled = Verdict(candidate.label, baseline.label, None, metric)
+        pooled = Verdict(candidate.label, baseline.label, None, name, lower_is_better=metric.lower_is_better)
         comparison.pooled.append(pooled)
         if changes:
-            findings, pooled_finding = decide(changes)
+            findings, pooled_finding = decide(changes, len(logged) if name in logged else 1)
             for verdict, finding in zip([*judged, pooled], [*findings, pooled_finding], strict=True):
                 verdict.take(finding)
-        if len(changes) < len(groups[candidate]):
-            pooled.notes.append(f"{len(changes)} of {len(groups[candidate])} environments could be judged")
+        if len(changes) < len(after):
+            pooled.notes.append(f"{len(changes)} of {len(after)} environments could be judged")
     return comparison
 
 
 def _measure(verdict: Verdict, baseline: Group, candidate: Group, tolerance: Tolerance, paired: bool) -> Change | None:
     """Notes each seed's value in the verdict, and returns the change unless something rules out a judgement."""
     before, after = _same_seeds(baseline, candidate) if paired else (baseline.results, candidate.results)
-    is_return = verdict.metric == "return"
+    is_logged = verdict.metric != "runtime"
     verdict.baseline_values, verdict.candidate_values = old, new = [
-        [result.score for result in side] if is_return else [r.runtime_s for r in side if 0 < r.runtime_s < math.inf]
+        [result.score for result in side] if is_logged else [r.runtime_s for r in side if 0 < r.runtime_s < math.inf]
         for side in (before, after)
     ]
     if not old or not new:
         verdict.notes.append(f"the {'baseline' if new else 'candidate'} has no usable runs")
         return None
     verdict.estimate = float(
-        np.mean(new) - np.mean(old) if is_return else np.exp(np.log(new).mean() - np.log(old).mean())
+        np.mean(new) - np.mean(old) if is_logged else np.exp(np.log(new).mean() - np.log(old).mean())
     )
     shared = {result.run.location for result in before} & {result.run.location for result in after}
     budgets = different_budgets(before, after)
@@ -114,13 +128,16 @@ def _measure(verdict: Verdict, baseline: Group, candidate: Group, tolerance: Tol
         if atari.is_sticky(baseline.env_id) != atari.is_sticky(candidate.env_id)
         else "",
         f"both filters select the same {len(shared)} of the runs" if shared else "",
-        *(() if is_return else (different_hardware(before, after), budgets)),
+        *(() if is_logged else (different_hardware(before, after), budgets)),
     ]
-    verdict.notes += filter(None, [*obstacles, budgets if is_return else ""])
+    verdict.notes += filter(None, [*obstacles, budgets if is_logged else ""])
     if any(obstacles):
         return None
     paired = paired and len(old) == len(new) == len(before)
-    return (return_change if is_return else runtime_change)(np.array(old), np.array(new), tolerance, paired)
+    if not is_logged:
+        return runtime_change(np.array(old), np.array(new), tolerance, paired)
+    sign = -1 if verdict.lower_is_better else 1
+    return return_change(sign * np.array(old), sign * np.array(new), tolerance, paired)
 
 
 def _same_seeds(baseline: Group, candidate: Group) -> tuple[list[Result], list[Result]]:

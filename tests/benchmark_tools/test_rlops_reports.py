@@ -182,13 +182,13 @@ def test_plot_flags_in_both_spellings(tmp_path, monkeypatch, prefix):
     for env_id in ("A-v0", "B-v0", "C-v0"):
         add_run(tmp_path, "old", [0, 2] * 10, env_id=env_id, runtime_s=7200)
     flags = [f"{prefix}{flag}" for flag in ("ncols=3", "rolling=2", "time-unit=h", "max_steps=500", "no-sharex")]
-    report(tmp_path, *flags, "--rc.nsubsamples", "5", filters=[r"dqn?cl=_Ours\n$2$"], draw=True)
+    report(tmp_path, *flags, "--rc.nsubsamples", "5", filters=[r"dqn?cl=_Ours\n$2"], draw=True)
     by_step, by_time = drawn
     assert [axes.get_subplotspec().get_geometry()[:2] for axes in by_step.axes] == [(1, 3)] * 3
     assert by_step.axes[0].get_xlim() == (0, 500)
     assert by_time.axes[0].lines[0].get_xydata()[-1].tolist() == [2, 1]
     (label,) = by_step.legends[0].get_texts()
-    assert (label.get_text(), label.get_parse_math()) == ("_Ours\n$2$", False)
+    assert (label.get_text(), label.get_parse_math()) == ("_Ours\n$2", False)
 
 
 def test_smoothing_is_a_trailing_mean():
@@ -210,6 +210,6 @@ def test_a_missing_extra_is_named(tmp_path, monkeypatch):
 
 
 def test_the_commands_import_no_framework_and_no_optional_package():
-    heavy = {"torch", "jax", "wandb", "submitit", "matplotlib", "scipy", "jinja2"}
-    code = f"import sys; from benchmark import compare, export, rlops, sweep; print(set(sys.modules) & {heavy})"
+    heavy = {"torch", "jax", "wandb", "submitit", "matplotlib", "scipy", "jinja2", "optuna"}
+    code = f"import sys; from benchmark import compare, export, rlops, sweep, tune; print(set(sys.modules) & {heavy})"
     assert subprocess.check_output([sys.executable, "-c", code], cwd=ROOT, text=True) == "set()\n"

@@ -1,0 +1,44 @@
+"""What a report shows for one logged metric."""
+
+import argparse
+import re
+from collections.abc import Callable
+
+from matplotlib.figure import Figure
+
+from ..stats.aggregate import interquartile_means
+from ..stats.metrics import Metric
+from ..stats.ranking import rank
+from . import figures, summaries
+from .options import PLOT_FLAGS
+
+RESAMPLES = 2000
+Drawing = tuple[Callable[[], Figure], str | None]  # with the suffix of its files, if it gets any
+
+
+class Section:
+    def __init__(self, metric: Metric, is_first: bool, args: argparse.Namespace) -> None:
+        """The first metric has openrlbenchmark's file names, and --ylabel. The others' files are named after them."""
+        self.metric, groups, default = metric, metric.groups, PLOT_FLAGS["ylabel"]["default"]
+        own_title = default if metric.name == "return" else metric.name
+        self.title = args.ylabel if is_first and args.ylabel != default else own_title
+        self.suffix = "" if is_first else "_" + re.sub(r"\W", "_", metric.name)
+        self.args = argparse.Namespace(**vars(args) | {"ylabel": self.title})
+        self.aggregates = interquartile_means(groups, args.rolling, RESAMPLES, metric.lower_is_better)
+        self.places = rank(metric, args.rolling) if getattr(args, "group_by", None) else []
+        self.means = summaries.return_table(groups, self.title, args.metric_last_n_average_window)
+        self.aggregate = summaries.aggregate_table(self.aggregates, self.title)
+        self.ranking = summaries.ranking_table(self.places, groups, self.title)
+        self.seeds = summaries.seed_table(groups, args.time_unit, self.title)
+
+    def drawings(self) -> dict[str, Drawing]:
+        groups, args, suffix = self.metric.groups, self.args, self.suffix
+        return {
+            "steps": (lambda: figures.curves(groups, args, against_time=False), suffix),
+            "time": (lambda: figures.curves(groups, args, against_time=True), f"{suffix}-time"),
+            "aggregate": (
+                lambda: figures.interquartile(self.aggregates),
+                f"{suffix}_aggregate" if args.rliable else None,
+            ),
+            "seeds": (lambda: figures.seeds(groups, args), None),
+        }

@@ -1,0 +1,23 @@
+"""The logged metrics of a report: what each is called, and which way is better."""
+
+from collections.abc import Collection, Sequence
+from typing import NamedTuple
+
+from ..reading.filters import RETURN
+from ..reading.groups import Groups
+
+
+class Metric(NamedTuple):
+    name: str  # `return`, or else the tag under which it is logged
+    groups: Groups
+    lower_is_better: bool = False
+
+
+def name_metrics(all_groups: Sequence[Groups], lower_is_better: Collection[str]) -> list[Metric]:
+    """Heads may log one metric under different tags, which go together by position."""
+    metrics = []
+    for index, groups in enumerate(all_groups):
+        tags = [experiment.metrics[index] for experiment in groups]
+        name = "return" if RETURN in tags else f"logged {tags[0]}" if tags[0] == "runtime" else tags[0]
+        metrics.append(Metric(name, groups, any(tag in lower_is_better for tag in tags)))
+    return metrics

@@ -1,0 +1,40 @@
+"""The search space, as the command line gives it."""
+
+import math
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution, IntDistribution
+
+from ..common.cli import UsageError
+from ..common.settings import literal
+from ..launch.grid import flag_words, parse_entries, split_values
+from ..launch.jobs import Point
+
+Space = dict[str, BaseDistribution]
+
+
+def parse_space(entries: Iterable[str]) -> Space:
+    texts = parse_entries("--space", entries, "learning-rate=log:1e-4:1e-2")
+    return {flag: _distribution(flag, text) for flag, text in texts.items()}
+
+
+def _distribution(flag: str, text: str) -> BaseDistribution:
+    if len(choices := split_values(text)) > 1:
+        for choice in choices:
+            flag_words(flag, choice)
+        return CategoricalDistribution(choices)
+    log, ends = text.startswith("log:"), [literal(end) for end in text.removeprefix("log:").split(":")]
+    if len(ends) != 2 or not all(type(end) in (int, float) and math.isfinite(end) for end in ends):
+        raise UsageError(f"--space {flag}={text} must be log:LOW:HIGH, LOW:HIGH, or choices such as A,B")
+    low, high = ends
+    if low >= high or (log and low <= 0):
+        raise UsageError(f"--space {flag}={text}: LOW must be below HIGH{', and above 0' if log else ''}")
+    if isinstance(low, int) and isinstance(high, int):
+        return IntDistribution(low, high, log=log)
+    return FloatDistribution(low, high, log=log)
+
+
+def point_of(space: Space, params: Mapping[str, Any]) -> Point:
+    """A trial's values as text. Six digits keep a command readable, and it is this text that is run."""
+    return tuple((flag, f"{v:.6g}" if isinstance(v := params[flag], float) else str(v)) for flag in space)

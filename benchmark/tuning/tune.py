@@ -1,0 +1,96 @@
+"""A whole study: the defaults as a yardstick, the search, and the verdict on its winner."""
+
+import argparse
+import re
+import shlex
+from collections.abc import Sequence
+from dataclasses import replace
+
+from ..common import git
+from ..common.cli import UsageError, require
+from ..common.paths import check_folder
+from ..launch import grid
+from ..launch.command import Command
+from ..launch.jobs import Job, Point
+from ..launch.sweep import make_jobs, unfinished
+from ..launch.workers import run_here
+from ..reading.runs import UnreadableRun
+from ..reports import rlops
+from .confirm import confirm
+from .scores import Scale, result_of
+
+
+def _jobs(args: argparse.Namespace, command: Command, tag: str, fresh: bool = False) -> list[Job]:
+    """On the search's seeds, or on the fresh ones that follow them."""
+    seeds = {"start_seed": args.start_seed + args.num_seeds, "num_seeds": args.confirm_seeds} if fresh else {}
+    commit = git.working_tree(command.script.parent)[0]
+    return make_jobs(argparse.Namespace(**vars(args) | seeds), command, [tag], [], commit)
+
+
+def _moved(jobs: list[Job], point: Point, tag: str) -> list[Job]:
+    return [replace(job, command=grid.at_point(job.command, point), point=point, tags=[tag]) for job in jobs]
+
+
+def _scales(jobs: Sequence[Job]) -> dict[str, Scale]:
+    results: dict[str, list] = {}
+    for job in jobs:
+        try:
+            results.setdefault(job.env_id, []).append(result_of(job))
+        except UnreadableRun as error:
+            raise UsageError(f"scores are measured from --command as it stands, but {job.name}: {error}") from None
+    return {env_id: Scale.of(found) for env_id, found in results.items()}
+
+
+def _study_name(args: argparse.Namespace, command: Command) -> str:
+    default = re.sub(r"[^\w.-]", "_", (command.values("--exp-name") or [command.script.stem])[0])[:40]
+    if not re.fullmatch(r"[\w.-]{1,40}", name := default if args.study is None else args.study):
+        raise UsageError(f"--study {name!r} must be 1 to 40 letters, digits, dots, hyphens or underscores")
+    return name
+
+
+def tune(args: argparse.Namespace) -> int:
+    require("tune", "optuna")
+    from . import search, store
+    from .space import parse_space, point_of
+
+    rlops.check_output(args)
+    command, space = Command.parse(args.command), parse_space(args.space)
+    baseline = Command.parse(args.baseline_command, "--baseline-command") if args.baseline_command else command
+    name, workers = _study_name(args, command), args.workers or 1
+    yardstick = _jobs(args, command, f"{name}-yardstick")
+    args.runs_dir = yardstick[0].runs_dir
+    defaults = _jobs(args, baseline, f"{name}-defaults", fresh=True)
+    check_folder("--runs-dir", args.runs_dir)
+    grid.check_flags(command, space)
+    if baseline != command:
+        grid.check_flags(baseline, ())
+    definition = {
+        "--command": shlex.join([command.script.name, *command.flags]),
+        "text of the script": yardstick[0].script_digest,
+        "--env-ids, --num-seeds or --start-seed": [[job.env_id, job.seed] for job in yardstick],
+        "--space": grid.parse_entries("--space", args.space, ""),
+    }
+    with store.opened(path := args.runs_dir / f"{name}.db", name, args.start_seed, args.prune) as stored:
+        stored.hold_to(definition)
+        print(f"Study {name}, in {store.url(path)}")
+        if not stored.study.user_attrs["scales"]:
+            print("The command as it stands is the yardstick, and scores 0")
+            if signal_number := run_here(unfinished(yardstick), workers):
+                return 128 + signal_number
+            stored.study.set_user_attr("scales", _scales(yardstick))
+        scales = {env_id: Scale(*scale) for env_id, scale in stored.study.user_attrs["scales"].items()}
+        print("Yardstick:", ", ".join(f"{scale.zero:.6g} on {env_id}" for env_id, scale in scales.items()))
+        if code := search.search(
+            stored, space, lambda point: _moved(yardstick, point, f"{name}-trial"), scales, args.trials, workers
+        ):
+            return code
+        if not (best := search.best_trial(stored.study)):
+            raise UsageError("no trial finished all its runs; narrow --space, or raise --trials")
+    point = point_of(space, best.params)
+    print(f"Best: {search.describe(best, space)}")
+    if args.confirm_seeds:
+        tag = f"{name}-winner-{best.number}"
+        code = confirm(defaults, _moved(_jobs(args, command, tag, fresh=True), point, tag), args)
+    winner = grid.at_point(command, point)
+    print(f"\nThe winning command:\n{shlex.join(winner.start + winner.flags)}")
+    return code

@@ -1,0 +1,178 @@
+"""A search over a script whose return is known: 100 at a learning rate of 0.01, and 20 less for each factor of 10."""
+
+import json
+import math
+import os
+import shlex
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import optuna
+import pytest
+from filelock import FileLock
+from made_up_runs import call, with_verdicts
+from optuna.distributions import CategoricalDistribution, FloatDistribution, IntDistribution
+from sweep_helpers import background_sweep, enter_project, records, short_command, statuses, wait_until
+
+from benchmark import tune
+from benchmark.tuning import store
+from benchmark.tuning.scores import Scale
+from benchmark.tuning.space import parse_space
+
+SMALL = ["--env-ids", "A-v0", "--num-seeds", "1", "--confirm-seeds", "0", "--space", "learning-rate=log:1e-5:1"]
+
+
+@pytest.fixture(autouse=True)
+def project(tmp_path, monkeypatch):
+    return enter_project(tmp_path, monkeypatch)
+
+
+def run(*words, flags=""):
+    return with_verdicts(call(tune.main, *short_command(flags), *SMALL, *words), "figures/tune")
+
+
+def study(path="runs/short.db"):
+    return optuna.load_study(study_name="short", storage=store.url(Path(path).absolute()))
+
+
+def states():
+    return [trial.state.name for trial in study().trials]
+
+
+def test_the_three_kinds_of_space():
+    entries = ["a=log:1e-4:1e-2", "b=-1:0.5", "c=1:10", "d_e=log:10:1000", "f=8,64 64", "g=True,False"]
+    assert parse_space(entries) == {
+        "a": FloatDistribution(1e-4, 1e-2, log=True),
+        "b": FloatDistribution(-1, 0.5),
+        "c": IntDistribution(1, 10),
+        "d-e": IntDistribution(10, 1000, log=True),
+        "f": CategoricalDistribution(["8", "64 64"]),
+        "g": CategoricalDistribution(["True", "False"]),
+    }
+
+
+@pytest.mark.parametrize("zero", [-20, 0, 20])
+def test_a_score_rises_with_the_return_and_is_bounded(zero):
+    scores = [Scale(zero, 20).normalise(value) for value in (-1e9, zero - 20, zero, zero + 20, zero + 41, 1e9)]
+    assert scores == sorted(set(scores)) and scores[1:4] == [-0.5, 0, 0.5] and -1 < scores[0] < scores[-1] < 1
+
+
+@pytest.mark.slow
+def test_a_search_ends_with_a_verdict_on_fresh_seeds_and_the_winning_command(project):
+    words = ["--env-ids", "A-v0", "Big-v0", "--trials", "4", "--workers", "2", "--runs-dir", "my runs?%20"]
+    result = run(*words, "--confirm-seeds", "5", "--check", "--space", "hidden-sizes=4,8 8")
+    trials = study("my runs?%20/short.db").trials
+    for trial in trials:
+        gain = 40 - 20 * abs(math.log10(trial.params["learning-rate"]) + 2)
+        assert trial.value == pytest.approx(gain / (abs(gain) + 60.1), abs=1e-4), "the large returns count no more"
+    best = max(trials, key=lambda trial: trial.value)
+    rate, sizes = best.params["learning-rate"], best.params["hidden-sizes"].split()
+    assert shlex.split(result.out.splitlines()[-1])[2:] == [
+        "short.py",
+        "--learning-rate",
+        f"{rate:.6g}",
+        "--hidden-sizes",
+        *sizes,
+    ]
+    assert (result.json["verdict"], result.code, "[4/4] trial" in result.out) == ("improvement", 0, True)
+    assert result.entry["A-v0", "return"]["baseline_values"] == pytest.approx([60.2, 60.3, 60.4, 60.5, 60.6])
+    count = len(records("my runs?%20"))
+    again = run(
+        *words,
+        "--confirm-seeds",
+        "2",
+        "--space",
+        "hidden-sizes=4,8 8",
+        "--baseline-command",
+        short_command("--learning-rate 0.01")[1],
+    )
+    assert again.entry["A-v0", "return"]["baseline_values"] == pytest.approx([100.2, 100.3])
+    assert len(records("my runs?%20")) == count + 4
+
+
+@pytest.mark.slow
+def test_a_poor_trial_is_stopped_mid_run_and_one_that_diverges_is_recorded(project, monkeypatch):
+    monkeypatch.setattr(store, "STARTUP_TRIALS", 1)
+    words = [*short_command(), *SMALL[:-1], "learning-rate=log:1e-9:100", "gate=never,short.py"]
+    hold_to = store.Store.hold_to
+
+    def hold_and_enqueue(self, definition):
+        hold_to(self, definition)
+        for rate, gate in [(0.01, "short.py"), (1e-8, "never"), (50, "short.py"), (0.01, "short.py")]:
+            self.study.enqueue_trial({"learning-rate": rate, "gate": gate})
+
+    monkeypatch.setattr(store.Store, "hold_to", hold_and_enqueue)
+    result = call(tune.main, *words, "--trials", "4")
+    good, poor, diverged, _ = study().trials
+    assert (result.code, states()) == (0, ["COMPLETE", "PRUNED", "COMPLETE", "COMPLETE"])
+    assert (list(good.intermediate_values), list(poor.intermediate_values)) == ([0, 1, 2], [0])
+    assert [record["status"] for record in records() if record["config"]["gate"] == "never"] == ["running"]
+    assert (diverged.value, "non-finite loss" in diverged.user_attrs["failure"]) == (-1, True)
+    assert "--learning-rate 0.01 " in result.out.splitlines()[-1]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("send", "number"), [(os.killpg, signal.SIGKILL), (os.kill, signal.SIGTERM)])
+def test_a_search_carries_on_after_a_kill_and_opens_in_optuna(project, send, number):
+    (project / "gate").touch()
+    assert run("--trials", "1", flags="--gate gate").code == 0
+    (project / "gate").unlink()
+    with background_sweep(*short_command("--gate gate"), *SMALL, "--trials", "3", module="benchmark.tune") as process:
+        wait_until(lambda: "running" in statuses() and study().trials[1].intermediate_values)
+        send(process.pid, number)
+        assert process.wait(120) in (-number, 128 + number)
+    stopped = study().trials[1]
+    (project / "gate").touch()
+    result = run("--trials", "3", flags="--gate gate")
+    assert (result.code, states(), study().trials[1].params) == (0, ["COMPLETE"] * 3, stopped.params)
+    assert "Trials: 1 finished already, 1 to resume, 1 to start" in result.out
+    assert len({trial.params["learning-rate"] for trial in study().trials}) == 3
+    if number == signal.SIGKILL:
+        words = ["trials", "--storage", "sqlite:///runs/short.db", "--study-name", "short", "--format", "json"]
+        listed = subprocess.check_output([Path(sys.executable).with_name("optuna"), *words])
+        assert [trial["number"] for trial in json.loads(listed)] == [0, 1, 2]
+
+
+@pytest.mark.slow
+def test_a_study_takes_no_trials_of_another_question(project):
+    assert run("--trials", "1").code == 0
+    for words, cause in [
+        (["--num-seeds", "2"], "--num-seeds"),
+        (["--space", "autotune=True,False"], "another --space"),
+    ]:
+        assert cause in run(*words).err
+    with FileLock(project / "runs" / ".short.db.lock"):
+        assert "another search is using" in run().err
+    (project / "short.py").write_text((project / "short.py").read_text() + "# edited\n")
+    assert "another text of the script; name a new one with --study" in run().err
+    assert (run("--trials", "1", "--study", "second").code, states()) == (0, ["COMPLETE"])
+
+
+@pytest.mark.slow
+def test_a_search_that_cannot_go_on_says_why(project):
+    assert "--command as it stands, but short on A-v0, seed 1: failed" in run(flags="--learning-rate 9").err
+    assert "no trial finished" in call(tune.main, *short_command(), *SMALL[:-1], "learning-rate=2:9", "--trials", 1).err
+    (project / "runs" / "broken.db").write_text("not a database" * 100)
+    assert "cannot open" in run("--study", "broken").err
+
+
+@pytest.mark.parametrize(
+    ("words", "cause"),
+    [
+        (["--space", "total-timestep=1:2"], "did you mean --total-timesteps?"),
+        (["--space", "gate=1"], "must be log:LOW:HIGH"),
+        (["--space", "gate=a:b"], "must be log:LOW:HIGH"),
+        (["--space", "gate=2:1"], "LOW must be below HIGH"),
+        (["--space", "gate=log:0:1"], "and above 0"),
+        (["--study", "../x"], "letters, digits"),
+        (["--workers", "0"], "1 or more"),
+        (["--output-filename", "figs/"], "is a folder"),
+        (["--baseline-command", "missing.py"], "cannot read the script"),
+    ],
+)
+def test_bad_input_is_refused_before_anything_runs(project, words, cause):
+    result = run(*words)
+    assert (result.code, (project / "runs").exists()) == (2, False)
+    assert cause in result.err
