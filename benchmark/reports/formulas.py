@@ -7,31 +7,37 @@ from matplotlib.mathtext import MathTextParser
 
 from ..common.tables import FORMULA, plain
 
-COMMANDS = re.findall(
+SYMBOLS = re.findall(
     r"\w+",
     """alpha beta gamma delta epsilon varepsilon zeta eta theta vartheta iota kappa lambda mu nu xi pi varpi rho varrho
     sigma varsigma tau upsilon phi varphi chi psi omega Gamma Delta Theta Lambda Xi Pi Sigma Upsilon Phi Psi Omega
     times cdot div pm mp ast star circ bullet oplus otimes odot cap cup wedge vee neg setminus dagger
-    leq geq le ge neq ne ll gg approx sim simeq equiv propto in subset subseteq perp parallel mid
-    to rightarrow leftarrow leftrightarrow Rightarrow Leftarrow uparrow downarrow mapsto
-    infty partial nabla ell prime emptyset forall exists top ldots cdots dots langle rangle lfloor rfloor lceil rceil
-    sum prod int log ln exp min max arg sin cos tan tanh lim sup inf det quad left right
-    frac sqrt hat bar tilde vec dot ddot widehat widetilde overline mathrm mathbf mathit mathcal mathsf mathtt""",
+    leq geq le ge ll gg approx sim simeq equiv propto in subset subseteq perp parallel mid
+    to rightarrow leftarrow leftrightarrow Rightarrow Leftarrow infty partial nabla ell prime emptyset forall top""",
 )
-_ALLOWED = re.compile(
-    rf"(?:\\(?:{'|'.join(COMMANDS)})(?![A-Za-z])|\\[,;!%_{{}}|]|[A-Za-z0-9 +*/=<>()\[\]{{}}^_.,:;!?|'-])+"
+OPERATORS = re.findall(
+    r"\w+",
+    """neq ne mapsto uparrow downarrow ldots cdots dots langle rangle lfloor rfloor lceil rceil left right quad
+    sum prod int log ln exp min max arg sin cos tan tanh lim sup inf det frac sqrt""",
 )
-# matplotlib lets these pass and LaTeX does not: a script of a script, a script's bare command with arguments, a prime
-# after a superscript, and TeX's ^^ notation.
-_NOT_LATEX = re.compile(
-    r"[_^] *(?:[_^'}]|$|\\(?:sqrt|left|log|ln|exp|min|max|arg|sin|cos|tanh?|lim|sup|inf|det)\b)|\^.*'"
-)
+FONTS = ["mathrm", "mathbf", "mathit", "mathcal", "mathsf", "mathtt"]
+ACCENTS = ["hat", "bar", "tilde", "vec", "dot", "ddot", "widehat", "widetilde", "overline"]
+
+
+def _one_of(names: list[str]) -> str:
+    return rf"\\(?:{'|'.join(names)})(?![A-Za-z])"
+
+
+# Stricter than matplotlib, where LaTeX is: a script or an accent takes a group or a single symbol.
+_ARGUMENT = rf"(?= *(?:[{{A-Za-z0-9+*-]|{_one_of(SYMBOLS + FONTS)}))"
+_TOKENS = [_one_of(SYMBOLS + OPERATORS + FONTS), f"(?:[_^]|{_one_of(ACCENTS)}){_ARGUMENT}", r"\\[,;!%_{}|]"]
+_ALLOWED = re.compile(rf"(?:{'|'.join(_TOKENS)}|[A-Za-z0-9 +*/=<>()\[\]{{}}.,:;!?|'-])+")
 
 
 @functools.cache
 def is_formula(text: str) -> bool:
     """`text` includes its dollar signs."""
-    if not _ALLOWED.fullmatch(text[1:-1]) or _NOT_LATEX.search(text[1:-1]):
+    if not _ALLOWED.fullmatch(text[1:-1]) or re.search(r"\^ *(\{.*\}|\\\w+|.) *'", text):  # a prime on a power
         return False
     try:
         MathTextParser("path").parse(text)

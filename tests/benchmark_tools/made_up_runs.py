@@ -52,13 +52,20 @@ def event_file(folder):
 
 
 def call(main, *words, draw=False):
-    """Runs a command in this process. Figures take most of a report's time, so they are drawn only on demand."""
+    """Runs a command in this process. Figures take most of a report's time, so they are drawn only on demand.
+
+    With `draw="svg"` they are drawn in that format alone.
+    """
     out, err = io.StringIO(), io.StringIO()
     with contextlib.ExitStack() as stack:
         stack.enter_context(contextlib.redirect_stdout(out))
         stack.enter_context(contextlib.redirect_stderr(err))
         if not draw:
-            stack.enter_context(mock.patch.object(figures, "render", return_value={"svg": b""}))
+            blanks = dict.fromkeys(["curves", "seeds", "interquartile", "render"], lambda *_, **__: {"svg": b""})
+            stack.enter_context(mock.patch.multiple(figures, **blanks))
+        elif draw == "svg":
+            render = figures.render
+            stack.enter_context(mock.patch.object(figures, "render", lambda figure, _: render(figure, ["svg"])))
         try:
             main([str(word) for word in words])
         except SystemExit as stop:

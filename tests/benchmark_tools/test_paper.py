@@ -19,6 +19,8 @@ NOT_FORMULAS = [
     r"$\frac{1$",
     "$a_b_c$",
     "$x^$",
+    "$x^2'$",
+    r"$x^\hat{y}$",
     "$50%$",
     "$a&b#$",
     r"$\input{secret}$",
@@ -77,7 +79,7 @@ def test_every_label_is_drawn_and_every_table_compiles(tmp_path):
             tmp_path, "old", [-rate, -3], env_id="[lab]/My_Env-v0", config={"rate": rate, "note": SPECIALS * rate}
         )
     add_run(tmp_path, "old", 1, seed=3, env_id="[lab]/My_Env-v0", status="failed")
-    result = report(tmp_path, "--group-by", "rate", filters=[f"dqn?cl={quote(label)}"], draw=True)
+    result = report(tmp_path, "--group-by", "rate", filters=[f"dqn?cl={quote(label)}"], draw="svg")
     assert result.code == 0, result.err
     tables = sorted(result.stem.parent.glob("*.tex"))
     names = ["", "_aggregate", "_average", "_differences", "_left_out", "_ranking", "_runtimes", "_seeds", "_verdicts"]

@@ -103,4 +103,4 @@ def test_all_57_games_exist_and_normalise_by_hand():
 )
 def test_a_trial_runs_to_its_table(recipe, part, monkeypatch):
     monkeypatch.setenv("PYTHONPATH", str(ROOT))  # a peer's process imports `benchmark`, and this folder is no clone
-    assert len(table_rows(call(recipe.main, *part, "--trial", "--workers", 2, draw=True))) > 3
+    assert len(table_rows(call(recipe.main, *part, "--trial", "--workers", 2, draw="svg"))) > 3

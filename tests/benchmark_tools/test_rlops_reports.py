@@ -162,7 +162,7 @@ def test_tags_and_labels_stay_text(tmp_path):
     tag = "<i>\x1b[2J"
     add_group(tmp_path, tag, [-1, -2], env_id="<b>$^$-v0", config={"note": "<u>|"})
     add_group(tmp_path, "new", [-1, -2], env_id="<b>$^$-v0")
-    result = report(tmp_path, "--report", filters=[f"dqn?tag={tag}", f"dqn?tag=new&cl={label}"], draw=True)
+    result = report(tmp_path, "--report", filters=[f"dqn?tag={tag}", f"dqn?tag=new&cl={label}"], draw="svg")
     markdown = MarkdownIt().enable("table")
     for source in (read(result, ".html"), *(markdown.render(read(result, name)) for name in (".md", "_report.md"))):
         page = Page(source)
@@ -197,7 +197,7 @@ def test_smoothing_is_a_trailing_mean():
 
 def test_one_experiment_gets_a_report_without_a_verdict(tmp_path):
     add_run(tmp_path, "old", [7])
-    result = report(tmp_path, "--report", filters=["dqn"], draw=True)
+    result = report(tmp_path, "--report", filters=["dqn"], draw="svg")
     assert (result.code, result.json["verdicts"]) == (0, [])
     assert read(result, "_report.md").startswith("## Verdict: none")
 

@@ -178,7 +178,7 @@ def test_a_failed_baseline_run_is_listed_but_passes(runs):
 def test_a_report_of_nothing_but_failed_runs(tmp_path):
     for tag in ("old", "new"):
         add_run(tmp_path, tag, 0, status="failed")
-    result = report(tmp_path, "--check", "--report", draw=True)
+    result = report(tmp_path, "--check", "--report", draw="svg")
     assert (set(result.verdict.values()), result.code) == ({"inconclusive"}, 3)
 
 
