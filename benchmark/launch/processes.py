@@ -11,7 +11,7 @@ import psutil
 
 from ..common import machine
 
-GRACE_S = 2  # for launchers and helpers to end by themselves, once the trainer has
+GRACE_S = 1  # for launchers and helpers to end by themselves, once the trainer has
 
 
 class Stop(threading.Event):

@@ -87,7 +87,7 @@ class Result:
         final = values[steps > (1 - FINAL_SHARE) * final_step]
         if len(final) == 0:
             final = values[-1:]
-            run.warnings.append("no episode ended in its last tenth, so its last episode stands in")
+            run.warnings.append(f"it logged no {metric} in its last tenth, so its last value stands in")
         if not np.isfinite(final).all():
             raise UnreadableRun(f"its final {metric} is not finite")
         finite = np.isfinite(values)

@@ -26,7 +26,8 @@ class Section:
         self.args = argparse.Namespace(**vars(args) | {"ylabel": self.title})
         self.aggregates = interquartile_means(groups, args.rolling, RESAMPLES, metric.lower_is_better)
         self.places = rank(metric, args.rolling) if getattr(args, "group_by", None) else []
-        self.means = summaries.return_table(groups, self.title, args.metric_last_n_average_window)
+        self.rows = "episodes" if metric.name == "return" or "episod" in metric.name else "values"
+        self.means = summaries.return_table(groups, self.title, args.metric_last_n_average_window, self.rows)
         self.aggregate = summaries.aggregate_table(self.aggregates, self.title)
         self.ranking = summaries.ranking_table(self.places, groups, self.title)
         self.seeds = summaries.seed_table(groups, args.time_unit, self.title)

@@ -35,13 +35,13 @@ def _runtimes(group: Group, unit: str) -> list[float]:
     return [result.runtime_s / TIME_UNITS[unit] for result in group.results]
 
 
-def return_table(groups: Groups, name: str, window: int) -> Table:
+def return_table(groups: Groups, name: str, window: int, rows: str = "episodes") -> Table:
     """openrlbenchmark's definition: each run's mean over its last rows, then mean ± std over runs."""
 
     def cell(group: Group) -> str:
         return _spread([result.curve.values[-window:].mean() for result in group.results])
 
-    return _grid(f"{name} (mean ± std over runs, last {window} episodes of each)", groups, cell)
+    return _grid(f"{name} (mean ± std over runs, last {window} {rows} of each)", groups, cell)
 
 
 def runtime_table(groups: Groups, unit: str) -> Table:

@@ -21,6 +21,7 @@ def edit(project, new):
     (project / "dqn.py").write_text((project / "dqn.py").read_text().replace("SCORE = 100", new))
 
 
+@pytest.mark.slow
 def test_an_unchanged_script_passes_however_its_seeds_vary():
     result = run("HEAD")
     assert (set(result.verdict.values()), result.code) == ({"no regression"}, 0)
@@ -31,6 +32,7 @@ def test_an_unchanged_script_passes_however_its_seeds_vary():
     assert len(records()) == 10
 
 
+@pytest.mark.slow
 def test_an_edit_in_the_working_tree_is_the_head(project):
     edit(project, "SCORE = 1")
     result = run("v1", "--workers", "2")
@@ -38,6 +40,7 @@ def test_an_edit_in_the_working_tree_is_the_head(project):
     assert "head (working tree) against the baseline base (v1)" in read(result, ".html")
 
 
+@pytest.mark.slow
 def test_two_revisions_ignore_the_working_tree(project):
     edit(project, "SCORE = 1")
     commit(project)

@@ -22,6 +22,7 @@ def points(steps, start=100.0):
     return [scalars(step, start + index, {TAG: step}) for index, step in enumerate(steps)]
 
 
+@pytest.mark.slow
 def test_it_reads_what_tensorboard_reads_whatever_the_layout(tmp_path):
     rng = np.random.default_rng(0)
     tags = [TAG, "charts/episodic_length", "charts/episodic_returN", "x", TAG + "s", "long/" * 40, "longer/" * 90]

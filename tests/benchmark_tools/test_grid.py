@@ -50,6 +50,7 @@ def test_switches_and_json_are_values_too():
     assert len(printed_report(result).json["ranking"]) == 4
 
 
+@pytest.mark.slow
 def test_a_setting_whose_runs_fail_keeps_its_column():
     result = run("learning-rate=0.01,7,oops")
     assert (result.code, "2 of 3 runs did not finish" in result.err) == (1, True)

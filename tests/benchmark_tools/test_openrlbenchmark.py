@@ -56,6 +56,7 @@ def tracked(tmp_path_factory):
         yield folder
 
 
+@pytest.mark.slow
 def test_a_tracked_run_gives_the_same_table_from_wandb_as_from_its_folder(tracked):
     stem = tracked / "remote"
     remote = with_verdicts(call(rlops.main, "--filters", *TRACKED, "--scan-history", "--output-filename", stem), stem)

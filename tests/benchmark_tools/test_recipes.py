@@ -39,6 +39,7 @@ def table_rows(result):
     return [[cell.strip() for cell in line.split("|")[1:-1]] for line in result.out.splitlines() if line[:1] == "|"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("recipe", "part", "runs"), PARTS)
 def test_each_script_accepts_its_commands(recipe, part, runs):
     commands = [shlex.split(line) for line in call(recipe.main, *part, "--workers", 0).out.splitlines()]
@@ -97,6 +98,7 @@ def test_all_57_games_exist_and_normalise_by_hand():
     assert full_length.aggregate_table({"dqn": scores}).rows == [["dqn", "75% (75% to 75%)", "75%", "162%", "2 of 4"]]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("recipe", "part"),
     [pytest.param(recipe, part, marks=[] if recipe is sac else pytest.mark.on_request) for recipe, part, _ in PARTS],

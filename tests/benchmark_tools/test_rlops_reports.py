@@ -59,6 +59,7 @@ def missed(tmp_path_factory):
     return report(runs, "--env-ids", *ATARI, *flags, "--check", "--rliable", filters=FILTERS, draw=True)
 
 
+@pytest.mark.slow
 def test_the_doubled_atari_runtimes_are_regressions(missed):
     assert missed.code == 1
     for env_id in [*ATARI, None]:
@@ -68,11 +69,13 @@ def test_the_doubled_atari_runtimes_are_regressions(missed):
         assert 1.5 < low < 2 < high < 2.7
 
 
+@pytest.mark.slow
 def test_the_noisy_cartpole_drop_does_not_pass(missed):
     result = report(missed.stem.parents[1], "--env-ids", "CartPole-v1", "--check", filters=FILTERS)
     assert (result.verdict["CartPole-v1", "return"], result.code) == ("inconclusive", 3)
 
 
+@pytest.mark.slow
 def test_openrlbenchmarks_tables_and_files(missed):
     assert read(missed, ".csv").splitlines()[:2] == [
         ",dqn_atari_jax?tag=rlops-pilot,dqn_atari_jax?tag=pr-370-atari-jax",
@@ -90,6 +93,7 @@ def test_openrlbenchmarks_tables_and_files(missed):
     )
 
 
+@pytest.mark.slow
 def test_both_pages_open_with_the_verdict_and_stand_alone(missed):
     page, markdown = Page(read(missed, ".html")), read(missed, "_report.md")
     assert '<body>\n<h1 class="regression">Verdict: regression</h1>' in read(missed, ".html")
@@ -157,6 +161,7 @@ def test_the_pages_list_what_differs_and_nothing_else(tmp_path):
         assert "numpy" not in text
 
 
+@pytest.mark.slow
 def test_tags_and_labels_stay_text(tmp_path):
     label = r"=SUM(1) <script>x</script> | *a* _b_ [c](d) `e` $\oops{$ @team https://example.org"
     tag = "<i>\x1b[2J"
@@ -195,6 +200,7 @@ def test_smoothing_is_a_trailing_mean():
     assert Curve(None, None, np.array([2.0, 4, 6, 20])).smoothed(3).tolist() == [2, 3, 4, 10]
 
 
+@pytest.mark.slow
 def test_one_experiment_gets_a_report_without_a_verdict(tmp_path):
     add_run(tmp_path, "old", [7])
     result = report(tmp_path, "--report", filters=["dqn"], draw="svg")
@@ -209,6 +215,7 @@ def test_a_missing_extra_is_named(tmp_path, monkeypatch):
     assert ".[reports]" in result.err
 
 
+@pytest.mark.slow
 def test_the_commands_import_no_framework_and_no_optional_package():
     heavy = {"torch", "jax", "wandb", "submitit", "matplotlib", "scipy", "jinja2", "optuna"}
     code = f"import sys; from benchmark import compare, export, rlops, sweep, tune; print(set(sys.modules) & {heavy})"

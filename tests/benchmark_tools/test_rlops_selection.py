@@ -175,6 +175,7 @@ def test_a_failed_baseline_run_is_listed_but_passes(runs):
     assert (len(result.json["left_out"]), result.code) == (1, 0)
 
 
+@pytest.mark.slow
 def test_a_report_of_nothing_but_failed_runs(tmp_path):
     for tag in ("old", "new"):
         add_run(tmp_path, tag, 0, status="failed")

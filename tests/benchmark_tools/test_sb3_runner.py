@@ -17,6 +17,7 @@ def toy(action="discrete"):
     return ["--env-kwargs", json.dumps({"observation": "vector", "action": action, "lengths": [5]})]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("script", "action"), [("dqn", "discrete"), ("sac_continuous", "box")])
 def test_a_run_has_our_steps_updates_and_tags_and_enters_a_report(script, action, cwd, monkeypatch):
     monkeypatch.setenv("WANDB_TAGS", "peer")
@@ -33,6 +34,7 @@ def test_a_run_has_our_steps_updates_and_tags_and_enters_a_report(script, action
     assert entry["baseline_values"] == [pytest.approx(sum(last) / len(last))]
 
 
+@pytest.mark.slow
 def test_an_interrupted_run_starts_over_in_its_folder(monkeypatch):
     def interrupt(*_):
         raise KeyboardInterrupt
@@ -47,6 +49,7 @@ def test_an_interrupted_run_starts_over_in_its_folder(monkeypatch):
     assert "finished already" in call(sb3.main, "--resume", only_run()).out
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("words", "cause"),
     [

@@ -47,6 +47,7 @@ def test_a_nested_call_is_charged_to_its_own_part(monkeypatch):
     assert stopwatch.seconds == {"Environments": 0, "Networks": 10, "Buffer": 4, "The rest": 1}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("task", speed.TASKS, ids=lambda task: f"{task.peer}-{task.peer_script}")
 def test_a_peer_gets_our_network_batch_and_updates(task):
     import jax
@@ -68,6 +69,7 @@ def test_a_peer_gets_our_network_batch_and_updates(task):
     assert peer.gradient_steps / (2 * peer.train_freq.frequency) == pytest.approx(1 / args.train_frequency)
 
 
+@pytest.mark.slow
 def test_a_race_runs_both_sides_and_counts_their_work():
     flags = {"num_envs": 8, "train_frequency": 4}
     trainers = [turns.Trainer("ours", "dqn", flags, one_core=True), turns.Trainer("SB3", "dqn", flags)]
@@ -77,6 +79,7 @@ def test_a_race_runs_both_sides_and_counts_their_work():
         assert all(trainer.seconds[part] > 0 for part in turns.PARTS)
 
 
+@pytest.mark.slow
 def test_a_trainer_that_dies_shows_its_output():
     with pytest.raises(UsageError, match="cannot make Nothing-v0"):
         turns.race([turns.Trainer("ours", "dqn_jax", {"env_id": "Nothing-v0"})], turns=2, seconds=0)
@@ -89,6 +92,7 @@ def test_sampling_is_timed_on_a_full_buffer(name):
     assert len(scaling.sampling_times(name, [200, 400], repeats=2)) == 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["dqn_atari_jax", "rainbow_atari"])
 def test_the_emulator_is_raced_by_a_loop_that_samples_and_never_learns(name, cwd):
     flags = {"num_envs": 1, "total_timesteps": 23, "learning_starts": 4, "train_frequency": 1, "eval_episodes": 0}

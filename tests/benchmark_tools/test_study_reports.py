@@ -72,6 +72,7 @@ def test_the_ranking_says_when_the_leaders_cannot_be_told_apart(tmp_path):
     assert [(place["experiment"][-1], place["behind"]) for place in lowest] == [("1", False), ("3", True), ("2", True)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("scores", ["normal, 20% noise", "two-peaked, half fail"])
 def test_among_equals_the_leader_is_rarely_said_to_beat_another(scores):
     rng, alarms = np.random.default_rng(0), 0

@@ -58,6 +58,7 @@ def test_outside_a_repository_there_is_no_automatic_tag(project, monkeypatch):
     assert records()[0]["tags"] == []
 
 
+@pytest.mark.slow
 def test_a_second_sweep_runs_only_what_is_new(project):
     def runs_after(*words, flags=""):
         assert run(*words, flags=flags).code == 0
@@ -94,6 +95,7 @@ def test_reports_list_a_job_that_left_no_run(project):
     assert [entry["reason"] for entry in left_out] == ["its sweep job left no run (failed: exit code 2)"] * 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("send", "number", "status"),
     [
@@ -114,6 +116,7 @@ def test_a_stopped_sweep_resumes(project, send, number, status):
     assert (records()[0]["folder"] / "output.log").read_text().count("training seed 1") == 2
 
 
+@pytest.mark.slow
 def test_an_edit_during_a_sweep_is_not_run_under_the_old_name(project):
     with background_sweep(*command("--gate gate"), *TWO_RUNS) as process:
         wait_until(lambda: statuses() == ["running"])
@@ -123,6 +126,7 @@ def test_an_edit_during_a_sweep_is_not_run_under_the_old_name(project):
     assert (process.returncode, statuses()) == (1, ["finished"])
 
 
+@pytest.mark.slow
 def test_sweeps_at_the_same_time_neither_mix_up_nor_repeat_runs(project):
     a, b = ([*command(f"--gate gate --note {note}"), *TWO_RUNS] for note in "ab")
     with background_sweep(*a) as first, background_sweep(*b) as second, background_sweep(*a) as third:
@@ -134,6 +138,7 @@ def test_sweeps_at_the_same_time_neither_mix_up_nor_repeat_runs(project):
         assert json.loads((record["folder"] / "sweep.json").read_text())["command"].endswith(record["config"]["note"])
 
 
+@pytest.mark.slow
 def test_workers_run_together_on_their_own_cores_and_gpus(project, monkeypatch):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "4,6")
     with background_sweep(*command("--gate gate"), *TWO_RUNS, "--num-seeds", "3", "--workers", "2") as process:

@@ -91,6 +91,7 @@ def test_an_environment_near_zero_does_not_swamp_the_pool():
     assert decide([drop] * 9 + [near_zero])[1].outcome == "regression"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seeds", [3, 5, 10])
 @pytest.mark.parametrize("scores", simulate.SCORES)
 def test_identical_groups_rarely_show_a_regression(scores, seeds):
@@ -101,6 +102,7 @@ def test_a_halved_return_on_one_environment_is_caught_with_five_seeds():
     assert simulate.regression_rate(simulate.normal(0.1), 3, 5, [0.5, 0, 0], trials=300) >= 0.9
 
 
+@pytest.mark.slow
 def test_a_small_drop_on_57_games_is_caught_with_three_seeds():
     assert simulate.regression_rate(simulate.normal(0.2), 57, 3, 0.2, trials=100) >= 0.9
 
