@@ -75,11 +75,15 @@ class _Attempt:
 
     def _follow(self, pid: int, is_running: Callable[[], bool]) -> None:
         stopper = processes.Stopper(pid, self.job.command.start[-1], self.stop)
-        while stopper.poll() | is_running():
-            if not self.given_up and self.give_up():
-                self.given_up = True
-                stopper.send()
-            time.sleep(POLL_S / 4)
+        try:
+            while stopper.poll() | is_running():
+                if not self.given_up and self.give_up():
+                    self.given_up = True
+                    stopper.send()
+                time.sleep(POLL_S / 4)
+        except Exception:
+            stopper.send()  # or the run would go on with nobody watching
+            raise
 
     def _wait_for_survivor(self) -> None:
         """A run outlives a sweep that was killed, and may have been resumed by hand. Either way it is left to go on."""

@@ -44,9 +44,8 @@ def mean_score(strata: Strata) -> float:
 def _interval(strata: Strata) -> tuple[float, float] | None:
     if min(map(len, strata)) < 2:
         return None
-    return pool([Change(float(s.mean()), [(float(s.var(ddof=1)) / len(s), len(s) - 1)], 0) for s in strata]).interval(
-        RISK
-    )
+    means = [Change(float(s.mean()), [(float(s.var(ddof=1)) / len(s), len(s) - 1)], margin=0) for s in strata]
+    return pool(means).interval(RISK)
 
 
 def is_behind(leader: Strata, other: Strata, entrants: int) -> bool:

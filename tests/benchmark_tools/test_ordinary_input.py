@@ -166,9 +166,8 @@ def test_a_run_json_that_was_edited_by_hand_counts_or_is_named(tmp_path, old, ne
     assert old in path.read_text()
     path.write_text(path.read_text().replace(old, new))
     result = report(tmp_path, "--check", "--paired")
-    assert [(entry["run"], entry["reason"]) for entry in result.json["left_out"]] == [(str(path.parent), cause)] * bool(
-        cause
-    )
+    left_out = [(entry["run"], entry["reason"]) for entry in result.json["left_out"]]
+    assert left_out == ([(str(path.parent), cause)] if cause else [])
     assert result.code == (3 if cause else 0)
 
 
