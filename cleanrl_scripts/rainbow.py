@@ -2,65 +2,43 @@
 # requires-python = ">=3.11"
 # dependencies = [
 #   "torch>=2.6",
+#   "gymnasium>=1.4",
+#   "tensorboard",
+#   "tyro>=1",
+#   "wandb>=0.22.1",
+#   "filelock>=3.13",
+#   "imageio[ffmpeg]>=2.34",
+#   "numpy>=2",
+#   "psutil>=5.9",
+#   "pydantic>=2.11",
+#   "safetensors>=0.8",
+#   "tqdm>=4.66",
 #   "gymnasium[classic-control]>=1.4",
-#   "filelock", "imageio[ffmpeg]", "numpy>=2", "psutil", "safetensors", "tensorboard", "tqdm", "tyro>=1",
 # ]
 # ///
+# Built by `python -m cleanrl_scripts.bundle` from cleanrl_scripts/short/rainbow.py.
+# In a repository, edit that file and build again. A copy of your own can be edited as it is.
 """Rainbow (Hessel et al., 2018, https://arxiv.org/abs/1710.02298) for flat observations and discrete actions.
 
 Unlike the paper: a small MLP with settings for CartPole, priorities from the cross-entropy rather than the KL
 divergence, and several environments that share one buffer, each with noise of its own.
-    python rainbow.py --env-id CartPole-v1 --num-envs 8
 """
 
 import itertools
 import json
 import math
-import os
-import random
-import re
-import shlex
-import shutil
-import signal
-import sys
-import time
-from collections import deque
-from collections.abc import Callable, Collection, Iterator
-from contextlib import ExitStack, closing, contextmanager, nullcontext, suppress
 from copy import deepcopy
-from dataclasses import asdict, dataclass, replace
-from functools import partial
-from importlib.metadata import version
-from io import StringIO
+from dataclasses import dataclass
 from pathlib import Path
-from tempfile import TemporaryDirectory
-from typing import Annotated, Any, BinaryIO, NamedTuple, NoReturn, get_type_hints
+from typing import Any, NamedTuple
 
 import gymnasium as gym
 import numpy as np
-import psutil
-import safetensors.numpy
 import torch
-import tyro
-from filelock import FileLock
 from gymnasium.spaces import Box, Discrete
-from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv
-from tensorboard.compat.proto.event_pb2 import Event
-from tensorboard.summary.writer.record_writer import RecordWriter
 from torch import Tensor, nn
-from tqdm import tqdm
 
-__all__ = ["Args", "load_policy", "main", "make_envs"]
 SCRIPT = "rainbow"  # marks the files that this script writes, even if you rename it
-
-# Flag types with a valid range, which check_flags enforces.
-Count = Annotated[int, "1 or more", lambda value: value >= 1]
-Whole = Annotated[int, "from 0 to 2**32 - 1", lambda value: 0 <= value < 2**32]
-Amount = Annotated[float, "finite and 0 or more", lambda value: 0 <= value < math.inf]
-Share = Annotated[float, "from 0 to 1", lambda value: 0 <= value <= 1]
-Sizes = Annotated[tuple[int, ...], "1 or more each", lambda sizes: all(size >= 1 for size in sizes)]
-Positive = Annotated[float, "finite and above 0", lambda value: 0 < value < math.inf]
-Limit = Annotated[float | None, "above 0, or None", lambda value: value is None or value > 0]
 
 
 @dataclass
@@ -69,107 +47,91 @@ class Args:
 
     env_id: str = "CartPole-v1"  # a Gymnasium id; module:Id imports module.py first
     env_kwargs: str = "{}"  # arguments for the environment, as a JSON object
-    num_envs: Count = 1  # environments that step together
-    async_envs: bool = False  # give each environment a process, for slow simulators
-    seed: Whole = 1  # seeds the weights, the exploration and the environments
-    total_timesteps: Count = 100_000  # steps to train for
+    num_envs: int = 1  # environments that step together
+    seed: int = 1  # seeds the weights, the exploration and the environments
+    total_timesteps: int = 100_000  # steps to train for
 
-    hidden_sizes: Sizes = (128, 128)  # units in each hidden layer; the last is in both dueling streams, and noisy
-    learning_rate: Amount = 1e-3  # Adam's step size
-    max_grad_norm: Limit = 10.0  # clip the gradient to this norm
-    gamma: Share = 0.99  # discount factor
-    buffer_size: Count = 100_000  # transitions kept, over all environments
-    batch_size: Count = 128  # transitions in an update
-    learning_starts: Whole = 2_000  # steps of random actions before the first update
-    train_frequency: Count = 8  # steps between rounds of updates
-    gradient_steps: Count = 1  # updates in a round
-    target_network_frequency: Count = 200  # steps between target syncs
-    tau: Share = 1.0  # how far a sync moves the target; 1 copies the network
-    start_e: Share = 0.0  # epsilon at step 0; the noisy layers explore without it
-    end_e: Share = 0.0  # epsilon after its decay
-    exploration_fraction: Amount = 0.1  # the share of --total-timesteps over which epsilon decays
-    noisy_std: Amount = 0.5  # the noisy layers' initial noise scale (sigma_0)
-    n_step: Count = 3  # rewards in a return before it bootstraps
-    n_atoms: Annotated[int, "2 or more", lambda value: value >= 2] = 51  # points in the support of the returns
+    hidden_sizes: tuple[int, ...] = (128, 128)  # units in each hidden layer; the last is in both noisy streams
+    learning_rate: float = 1e-3  # Adam's step size
+    max_grad_norm: float | None = 10.0  # clip the gradient to this norm
+    gamma: float = 0.99  # discount factor
+    buffer_size: int = 100_000  # transitions kept, over all environments
+    batch_size: int = 128  # transitions in an update
+    learning_starts: int = 2_000  # steps of random actions before the first update
+    train_frequency: int = 8  # steps between rounds of updates
+    gradient_steps: int = 1  # updates in a round
+    target_network_frequency: int = 200  # steps between target syncs
+    tau: float = 1.0  # how far a sync moves the target; 1 copies the network
+    start_e: float = 0.0  # epsilon at step 0; the noisy layers explore without it
+    end_e: float = 0.0  # epsilon after its decay
+    exploration_fraction: float = 0.1  # the share of --total-timesteps over which epsilon decays
+    noisy_std: float = 0.5  # the noisy layers' initial noise scale (sigma_0)
+    n_step: int = 3  # rewards in a return before it bootstraps
+    n_atoms: int = 51  # points in the support of the returns
     v_min: float = 0.0  # the lowest discounted return that the support holds
     v_max: float = 100.0  # the highest
-    prioritized_replay_alpha: Share = 0.5  # the exponent on priorities; 0 samples uniformly
-    prioritized_replay_beta: Share = 0.4  # the importance-sampling exponent at step 0; it rises to 1
-    prioritized_replay_eps: Positive = 1e-6  # added to every priority, so that none is 0
+    prioritized_replay_alpha: float = 0.5  # the exponent on priorities; 0 samples uniformly
+    prioritized_replay_beta: float = 0.4  # the importance-sampling exponent at step 0; it rises to 1
+    prioritized_replay_eps: float = 1e-6  # added to every priority, so that none is 0
 
-    exp_name: str = Path(__file__).stem  # the name under which reports group runs
+    exp_name: str = Path(globals().get("__file__", SCRIPT)).stem  # the name under which reports group runs
     tags: tuple[str, ...] = ()  # labels for reports, joined with WANDB_TAGS
     runs_dir: str = "runs"  # where the run's folder goes
     track: bool = False  # also log to Weights & Biases
-    wandb_project_name: str = "cleanRL"  # the W&B project
-    wandb_entity: str | None = None  # the W&B team or user
     cuda: bool = True  # use a GPU if there is one
-    torch_deterministic: bool = True  # restrict cuDNN to deterministic kernels
-    compile: bool = False  # pass the loss through torch.compile
-    save_model: bool = True  # write model.safetensors
-    eval_episodes: Whole = 10  # episodes of evaluation after training; 0 skips it
-    capture_video: bool = False  # record the evaluation
-    eval: str | None = None  # do not train: evaluate this model or run folder
-    resume: str | None = None  # carry on with this run folder
-    checkpoint_seconds: Amount = 1800.0  # time between checkpoints; 0 writes one only when the run is stopped
-    keep_checkpoint: bool = False  # keep a final checkpoint, so that the run can be extended
 
 
-def flatten(space: gym.Space, observation: Any) -> np.ndarray:
-    """A float32 vector. It is a copy, so an environment that reuses its array cannot spoil a final observation."""
-    return np.array(gym.spaces.flatten(space, observation), np.float32)
+def make_env(args: Args) -> gym.Env:
+    return gym.make(args.env_id, **json.loads(args.env_kwargs))
 
 
-def make_envs(args: Args) -> VectorEnv:
-    """--num-envs environments with flattened observations. Each resets within the step that ends its episode."""
+def make_envs(args: Args, vectorize: Any = gym.vector.SyncVectorEnv) -> gym.vector.VectorEnv:
+    """Environments that show float32 vectors. Each resets in the step that ends its episode, so no step is idle."""
 
     def make_flat_env() -> gym.Env:
-        env = make_env(args)
-        flat_space = Box(-np.inf, np.inf, (gym.spaces.flatdim(env.observation_space),))
-        return gym.wrappers.TransformObservation(env, partial(flatten, env.observation_space), flat_space)
+        env: Any = gym.wrappers.FlattenObservation(make_env(args))
+        return gym.wrappers.TransformObservation(env, np.float32, Box(-np.inf, np.inf, env.observation_space.shape))
 
-    return vectorize(args, make_flat_env)
-
-
-def to_env_actions(actions: np.ndarray, space: Any) -> np.ndarray:
-    """The agent numbers its actions from 0; a Discrete space may start anywhere."""
-    return (actions + space.start).astype(space.dtype)
+    return vectorize([make_flat_env] * args.num_envs, autoreset_mode=gym.vector.AutoresetMode.SAME_STEP)
 
 
-def true_next_observations(observations: np.ndarray, ended: np.ndarray, info: dict[str, Any]) -> np.ndarray:
-    """Where an episode ended, `observations` already shows the next one, and the final observation is in `info`."""
-    next_observations = observations.copy() if ended.any() else observations
-    for index in ended.nonzero()[0]:
-        next_observations[index] = info["final_obs"][index]
-    return next_observations
+class SumTree:
+    """Priorities as the leaves of a binary tree, whose root is node 1 and whose node i sums nodes 2i and 2i + 1."""
 
+    def __init__(self, slots: int) -> None:
+        self.depth = (slots - 1).bit_length()
+        self.nodes = np.zeros(2 * 2**self.depth)
 
-def set_priorities(tree: np.ndarray, slots: np.ndarray, priorities: np.ndarray) -> None:
-    """Write leaves of a sum tree, whose root is node 1 and whose node i has the children 2i and 2i + 1."""
-    nodes = slots + len(tree) // 2
-    tree[nodes] = priorities
-    children = tree.reshape(-1, 2)
-    for _ in range(len(children).bit_length() - 1):
-        nodes //= 2
-        left, right = children.take(nodes, 0).T
-        tree[nodes] = left + right  # summed afresh, so that rounding errors never build up
+    def __getitem__(self, slots: np.ndarray) -> np.ndarray:
+        return self.nodes[2**self.depth + slots]
 
+    def __setitem__(self, slots: np.ndarray, priorities: np.ndarray | float) -> None:
+        path, children = 2**self.depth + slots, self.nodes.reshape(-1, 2)
+        self.nodes[path] = priorities
+        for _ in range(self.depth):
+            path //= 2
+            left, right = children.take(path, 0).T
+            self.nodes[path] = left + right  # summed afresh, so that rounding errors never build up
 
-def find_slots(tree: np.ndarray, masses: np.ndarray) -> np.ndarray:
-    """For each mass, the slot at which the running sum of priorities passes it."""
-    nodes = np.ones(len(masses), np.int64)
-    children = tree.reshape(-1, 2)
-    for _ in range(len(children).bit_length() - 1):
-        left, right = children.take(nodes, 0).T
-        go_right = (masses >= left) & (right > 0)  # rounding must not lead into an empty branch
-        masses, nodes = masses - left * go_right, 2 * nodes + go_right
-    return nodes - len(children)
+    def find(self, shares: np.ndarray) -> np.ndarray:
+        """For each share from 0 to 1, the slot at which the running sum of priorities passes that much of the total."""
+        masses, path, children = shares * self.nodes[1], np.ones(len(shares), np.int64), self.nodes.reshape(-1, 2)
+        for _ in range(self.depth):
+            left, right = children.take(path, 0).T
+            go_right = (masses >= left) & (right > 0)  # rounding must not lead into an empty branch
+            masses, path = masses - left * go_right, 2 * path + go_right
+        return path - 2**self.depth
 
 
 def n_step_return(
     rewards: np.ndarray, terminated: np.ndarray, ended: np.ndarray, gamma: float
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Discounted sums, bootstrap discounts and lengths of (batch, n) windows, each cut where its episode stops."""
+    """Discounted sums, bootstrap discounts and lengths of (batch, n) windows, each cut where its episode stops.
+
+    rewards  r0  r1  r2 | r3  r4     with n = 3, and an episode that stops after r2:
+    from r0  [----------]            r0 + gamma r1 + gamma^2 r2
+    from r1      [------]            r1 + gamma r2, bootstrapped with gamma^2 unless it terminated
+    """
     stops = terminated | ended
     earlier_stops = stops.cumsum(1) - stops
     inside = earlier_stops == 0
@@ -194,8 +156,12 @@ class ReplayBuffer:
     A slot's priority is 0 until its window is complete: n steps have followed, or the episode has ended.
     """
 
-    def __init__(self, args: Args, observation_space: Any, action_space: Any) -> None:
-        self.args, self.rows, self.added = args, buffer_rows(args, at_least=args.n_step), 0
+    def __init__(self, args: Args, observation_space: Box, action_space: Discrete) -> None:
+        self.args, self.rows, self.added = args, args.buffer_size // args.num_envs, 0
+        if self.rows < (least := args.n_step):
+            raise ValueError(f"--buffer-size must be {least * args.num_envs} or more with --num-envs {args.num_envs}")
+        if args.learning_starts < (least := args.n_step * args.num_envs):
+            raise ValueError(f"--learning-starts must be at least --n-step times --num-envs, which is {least}")
         shape = (self.rows, args.num_envs)
         self.observations = np.zeros(shape + observation_space.shape, np.float32)
         self.next_observations = np.zeros(shape + observation_space.shape, np.float32)
@@ -204,7 +170,7 @@ class ReplayBuffer:
         self.terminated = np.zeros(shape, bool)
         self.ended = np.zeros(shape, bool)
         self.waiting = np.zeros(args.num_envs, np.int64)  # each environment's newest transitions without a window
-        self.tree = np.zeros(2 * 2 ** math.ceil(math.log2(math.prod(shape))))  # of priority ** alpha
+        self.tree = SumTree(math.prod(shape))  # of priority ** alpha
         self.max_priority = 1.0
 
     def add(
@@ -229,13 +195,13 @@ class ReplayBuffer:
         envs, steps_back = (np.arange(n_step) < self.waiting[:, None]).nonzero()
         complete = ended[envs] | (steps_back == n_step - 1)
         slots = (newest - steps_back) % self.rows * len(ended) + envs
-        set_priorities(self.tree, slots, complete * self.max_priority**self.args.prioritized_replay_alpha)
+        self.tree[slots] = complete * self.max_priority**self.args.prioritized_replay_alpha
         self.waiting[:] = ~ended * np.minimum(self.waiting, n_step - 1)
 
     def sample(self, batch_size: int, beta: float, rng: np.random.Generator) -> tuple[np.ndarray, Batch]:
         """One slot from each of `batch_size` equal parts of the total priority, and the windows that start there."""
-        slots = find_slots(self.tree, (np.arange(batch_size) + rng.random(batch_size)) / batch_size * self.tree[1])
-        priorities = self.tree[slots + len(self.tree) // 2]
+        slots = self.tree.find((np.arange(batch_size) + rng.random(batch_size)) / batch_size)
+        priorities = self.tree[slots]
         weights = ((priorities / priorities.min()) ** -beta).astype(np.float32)  # the batch's largest is 1
         rows, envs = np.divmod(slots, self.args.num_envs)
         window = ((rows[:, None] + np.arange(self.args.n_step)) % self.rows, envs[:, None])
@@ -249,7 +215,7 @@ class ReplayBuffer:
     def update_priorities(self, slots: np.ndarray, losses: np.ndarray) -> None:
         priorities = losses.astype(np.float64) + self.args.prioritized_replay_eps
         self.max_priority = max(self.max_priority, float(priorities.max()))
-        set_priorities(self.tree, slots, priorities**self.args.prioritized_replay_alpha)
+        self.tree[slots] = priorities**self.args.prioritized_replay_alpha
 
 
 class NoisyLinear(nn.Module):
@@ -288,6 +254,8 @@ class RainbowNetwork(nn.Module):
 
     def __init__(self, args: Args, observation_space: Any, num_actions: int) -> None:
         super().__init__()
+        if not args.hidden_sizes:
+            raise ValueError("--hidden-sizes needs at least one size, for the dueling streams")
         *sizes, hidden = gym.spaces.flatdim(observation_space), *args.hidden_sizes
         self.encoder, features = nn.Sequential(), sizes[-1]
         for inputs, outputs in itertools.pairwise(sizes):
@@ -307,7 +275,7 @@ class RainbowNetwork(nn.Module):
         return self(observations, draws).exp() @ self.support
 
 
-def make_network(args: Args, observation_space: Any, action_space: Any) -> RainbowNetwork:
+def make_network(args: Args, observation_space: Box, action_space: Discrete) -> RainbowNetwork:
     return RainbowNetwork(args, observation_space, int(action_space.n))
 
 
@@ -334,25 +302,23 @@ def categorical_loss(network: RainbowNetwork, target_network: RainbowNetwork, ba
 
 
 class Agent:
-    """Checkpoints save the modules and optimizers among its attributes; models save `policy`."""
-
-    def __init__(self, args: Args, observation_space: Any, action_space: Any) -> None:
-        self.args, self.device, self.num_actions = args, choose_device(args), int(action_space.n)
+    def __init__(self, args: Args, observation_space: Box, action_space: Discrete) -> None:
+        self.args, self.num_actions = args, int(action_space.n)
+        self.device = torch.device("cuda" if args.cuda and torch.cuda.is_available() else "cpu")
         self.policy = make_network(args, observation_space, action_space).to(self.device)
         self.target = deepcopy(self.policy).requires_grad_(False)
         self.optimizer = torch.optim.Adam(self.policy.parameters(), args.learning_rate, eps=1.5e-4, fused=True)
-        self.categorical_loss = torch.compile(categorical_loss) if args.compile else categorical_loss
 
     @torch.no_grad()
-    def act(self, observations: np.ndarray) -> np.ndarray:
+    def act(self, observations: np.ndarray, deterministic: bool = False) -> np.ndarray:
         """Greedy under fresh noise for each environment, so that they explore independently."""
-        q_values = self.policy.q_values(to_device(observations, self.device), draws=len(observations))
-        return q_values.argmax(1).cpu().numpy()
+        inputs = torch.from_numpy(observations).to(self.device, non_blocking=True)
+        return self.policy.q_values(inputs, draws=0 if deterministic else len(inputs)).argmax(1).cpu().numpy()
 
     def update(self, batch: Batch) -> tuple[np.ndarray, dict[str, Tensor]]:
         """Returns each sample's loss, which the host needs for the priorities, and the values to log."""
-        batch = Batch(*(to_device(array, self.device) for array in batch))
-        losses, q_values = self.categorical_loss(self.policy, self.target, batch)
+        batch = Batch(*(torch.from_numpy(array).to(self.device, non_blocking=True) for array in batch))
+        losses, q_values = categorical_loss(self.policy, self.target, batch)
         loss = (batch.weights * losses).mean()
         self.optimizer.zero_grad()
         loss.backward()
@@ -361,70 +327,44 @@ class Agent:
         self.optimizer.step()
         return losses.detach().cpu().numpy(), {"td_loss": loss.detach(), "q_values": q_values}
 
-    @torch.no_grad()
     def sync_target(self) -> None:
         for target, online in zip(self.target.parameters(), self.policy.parameters(), strict=True):
-            target.lerp_(online, self.args.tau)
+            target.lerp_(online.detach(), self.args.tau)
 
 
 def epsilon_at(args: Args, step: int, horizon: int) -> float:
-    """1 until learning starts, then a line from --start-e at step 0 down to --end-e. `horizon` is the first total."""
+    """1 until learning starts, then a line from --start-e at step 0 down to --end-e."""
     if step < args.learning_starts:
         return 1.0
     duration = args.exploration_fraction * horizon
     return args.start_e + (args.end_e - args.start_e) * step / duration if step < duration else args.end_e
 
 
-def explore(args: Args, agent: Agent, observations: np.ndarray, run: "Run") -> np.ndarray:
-    """Epsilon-greedy actions, with a separate draw for each environment."""
-    actions = run.rng.integers(agent.num_actions, size=len(observations))
-    greedy = run.rng.random(len(observations)) >= epsilon_at(args, run.global_step, run.horizon)
-    return np.where(greedy, agent.act(observations), actions) if greedy.any() else actions
-
-
 def beta_at(args: Args, step: int, horizon: int) -> float:
     return args.prioritized_replay_beta + (1 - args.prioritized_replay_beta) * min(step / horizon, 1)
 
 
-class SupportWatch:
-    """Warns once if an episode's discounted return is outside the support, where the network cannot express it."""
-
-    def __init__(self, args: Args) -> None:
-        self.args, self.warned = args, False
-        self.returns, self.discounts = np.zeros(args.num_envs), np.ones(args.num_envs)
-
-    def observe(self, rewards: np.ndarray, stopped: np.ndarray) -> None:
-        self.returns += self.discounts * rewards
-        self.discounts *= self.args.gamma
-        for index in stopped.nonzero()[0]:
-            if not (self.warned or self.args.v_min - 1e-6 <= self.returns[index] <= self.args.v_max + 1e-6):
-                problem = f"a discounted return of {self.returns[index]:.4g} does not fit the support"
-                say(f"warning: {problem}; widen --v-min and --v-max", sys.stderr)
-                self.warned = True
-            self.returns[index], self.discounts[index] = 0, 1
-
-
-def train(args: Args, envs: VectorEnv, agent: Agent, buffer: ReplayBuffer, run: "Run") -> None:
-    """`run` counts steps, logs and saves checkpoints; after a resume it holds the old counters and generator."""
-    observations, _ = envs.reset(seed=run.env_seed)
+def train(args: Args, envs: Any, agent: Agent, buffer: ReplayBuffer, run: "Run") -> None:
+    observations, _ = envs.reset(seed=int(run.rng.integers(2**30)))  # environment i adds i, so --seed would overlap
     buffer.truncate_episodes()
-    watch = SupportWatch(args)
     while run.continues():
-        actions = explore(args, agent, observations, run)
-        env_actions = to_env_actions(actions, envs.single_action_space)
-        new_observations, rewards, terminated, truncated, info = envs.step(env_actions)
-        ended = terminated | truncated
-        next_observations = true_next_observations(new_observations, ended, info)
-        buffer.add(observations, actions, rewards, next_observations, terminated, ended)
+        actions = run.rng.integers(agent.num_actions, size=args.num_envs)
+        greedy = run.rng.random(args.num_envs) >= epsilon_at(args, run.global_step, run.horizon)
+        if greedy.any():
+            actions = np.where(greedy, agent.act(observations), actions)
+        shown, rewards, terminated, truncated, info = envs.step(actions + envs.single_action_space.start)
+        ended, next_observations = terminated | truncated, shown.copy()
+        for index in ended.nonzero()[0]:  # these already show their next episode
+            next_observations[index] = info["final_obs"][index]
         steps = run.advance(rewards, ended, observations, next_observations)
-        watch.observe(rewards, ended)
-        observations = new_observations
+        buffer.add(observations, actions, rewards, next_observations, terminated, ended)
+        observations = shown
 
-        # `steps` has the number of each transition just made, up to the total, so the schedule ignores --num-envs.
-        for step in steps:
+        for step in steps:  # one number for each transition just made, so the schedule ignores --num-envs
             if step > args.learning_starts and step % args.train_frequency == 0:
+                beta = run.charts["charts/beta"] = beta_at(args, step, run.horizon)
                 for _ in range(args.gradient_steps):
-                    slots, batch = buffer.sample(args.batch_size, beta_at(args, step, run.horizon), run.rng)
+                    slots, batch = buffer.sample(args.batch_size, beta, run.rng)
                     sample_losses, run.losses = agent.update(batch)
                     buffer.update_priorities(slots, sample_losses)
                     run.updates += 1
@@ -433,102 +373,442 @@ def train(args: Args, envs: VectorEnv, agent: Agent, buffer: ReplayBuffer, run: 
                 run.target_updates += 1
 
 
-def make_policy(args: Args, weights: dict[str, np.ndarray], observation_space: Any, action_space: Any) -> Callable:
-    """The greedy policy, without noise, from a plain environment's observation to one of its actions."""
-    device = choose_device(args)
-    network = make_network(args, observation_space, action_space).to(device)
-    load_weights(network, weights)
+# ======== The algorithm ends here. Below: the runtime, which checks, logs, saves, resumes and evaluates. ========
 
-    @torch.no_grad()
-    def policy(observation: Any) -> Any:
-        observations = flatten(observation_space, observation)[None]
-        actions = network.q_values(torch.as_tensor(observations, device=device), draws=0).argmax(1).cpu().numpy()
-        return to_env_actions(actions, action_space)[0]
+import ast
+import hashlib
+import importlib.util
+import linecache
+import multiprocessing
+import os
+import random
+import re
+import shlex
+import shutil
+import signal
+import socket
+import sys
+import threading
+import time
+import tokenize
+from collections import deque
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, nullcontext, suppress
+from dataclasses import MISSING, fields, make_dataclass, replace
+from decimal import Decimal
+from enum import Enum
+from functools import cache, cached_property, partial
+from importlib.metadata import version
+from inspect import isclass, isfunction, ismodule, isroutine, signature
+from io import StringIO
+from pathlib import PurePath
+from tempfile import TemporaryDirectory
+from typing import Annotated, BinaryIO, Literal, NoReturn, Protocol, get_type_hints
 
-    return policy
+import psutil
+import pydantic
+import safetensors
+import safetensors.numpy
+import tyro
+from filelock import FileLock
+from pydantic_core import to_jsonable_python
+from tensorboard.compat.proto.event_pb2 import Event
+from tensorboard.summary.writer.record_writer import RecordWriter
+from tqdm import tqdm
 
 
-# ======================== The algorithm ends here. Below: checks, logs, files and evaluation. ========================
+# ---- errors: Messages and exits.
 
-FORMAT = 1  # of run.json, the model and the checkpoint
-RECORD, MODEL, CHECKPOINT = "run.json", "model.safetensors", "checkpoint.npz"
-COUNTERS = ("global_step", "visited", "horizon", "updates", "target_updates", "runtime_s")
-RESUME_FLAGS = {"total_timesteps", "cuda", "checkpoint_seconds", "keep_checkpoint"}
-LOG_PERIOD, EVAL_STEP_LIMIT = 1_000, 27_000
-LIBRARIES = ("torch", "numpy", "gymnasium")
-PIXEL_ADVICE = "for Atari and other images use rainbow_atari.py"
+
+class BadInput(ValueError):
+    """Something that the user can mend without reading code. `main` reports it in a line, with no traceback."""
 
 
 class Exit(SystemExit):
     """This script's own exits, as opposed to an environment that calls sys.exit."""
 
 
+class Failure(Exit, Exception):
+    """Bad input (code 2) or a failed run (code 1). `except Exception` catches it too; a stop by signal it does not."""
+
+    def __init__(self, message: str, code: int) -> None:
+        super().__init__(message, code)
+        self.code = code
+
+    def __str__(self) -> str:
+        return self.args[0]
+
+
 def say(message: object, file: Any = None) -> None:
-    """Print, and carry on if the reader has gone: Ctrl-C ends the `tee` in a pipe first."""
+    """Print, and carry on if the reader has gone: Ctrl-C ends the `tee` in a pipe first, and terminals get closed."""
     try:
         print(message, file=file, flush=True)
-    except BrokenPipeError:
+    except OSError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), (file or sys.stdout).fileno())
+
+
+def warn(message: object) -> None:
+    say(f"warning: {message}", sys.stderr)
 
 
 def fail(message: object, code: int) -> NoReturn:
     say(f"error: {message}", sys.stderr)
-    raise Exit(code)
+    raise Failure(str(message), code)
 
 
 @contextmanager
 def explaining(problem: str) -> Iterator[None]:
-    """Turn any failure into a ValueError, which `main` reports as bad input."""
+    """Report any failure as bad input. Not for an algorithm's or an environment's code, which keeps its traceback."""
     try:
         yield
     except Exception as error:
-        raise ValueError(f"{problem} ({type(error).__name__}: {error})") from error
+        cause = error if isinstance(error, BadInput) else f"{type(error).__name__}: {error}"
+        raise BadInput(f"{problem} ({cause})") from error
 
 
-def check_flags(args: Args) -> None:
-    for name, hint in get_type_hints(Args, include_extras=True).items():
-        rule, holds = getattr(hint, "__metadata__", (None, None))
-        if holds and not holds(getattr(args, name)):
-            raise ValueError(f"--{name.replace('_', '-')} must be {rule}, not {getattr(args, name)}")
-    with explaining("""--env-kwargs must be a JSON object, such as '{"name": 1}'"""):
-        json.loads(args.env_kwargs).keys()
-    if args.learning_starts < (least := args.n_step * args.num_envs):
-        raise ValueError(f"--learning-starts must be at least --n-step times --num-envs, which is {least}")
-    if not -math.inf < args.v_min < args.v_max < math.inf:
-        raise ValueError(f"--v-min must be below --v-max and both finite, not {args.v_min} and {args.v_max}")
-    if not args.hidden_sizes:
-        raise ValueError("--hidden-sizes needs at least one size, for the dueling streams")
-    if args.learning_starts >= args.total_timesteps and not args.eval:
-        say("warning: nothing will be learned: --learning-starts is not below --total-timesteps", sys.stderr)
+def as_flag(name: str) -> str:
+    return f"--{name.replace('_', '-')}"
 
 
-def check_spaces(observations: Any, actions: Any) -> None:
-    is_image = isinstance(observations, Box) and observations.dtype == np.uint8 and len(observations.shape) in (2, 3)
-    if is_image and sorted(observations.shape)[-2] >= 32:
-        raise ValueError(f"the observations are images, {observations}; {PIXEL_ADVICE}")
-    if not observations.is_np_flattenable:
-        raise ValueError(f"cannot flatten the observations, {observations}; wrap them to have a fixed size")
-    if not isinstance(actions, Discrete):
-        raise ValueError(f"{SCRIPT} needs Discrete actions, not {actions}; for Box actions use sac_continuous.py")
+# ---- interface: What the runtime needs from an algorithm, from a framework and from a kind of observation.
+
+Flags = Any  # each script has its own dataclass of flags
+Arrays = dict[str, np.ndarray]
 
 
-def buffer_rows(args: Args, at_least: int) -> int:
-    if args.buffer_size < at_least * args.num_envs:
-        raise ValueError(f"--buffer-size must be {at_least * args.num_envs} or more with --num-envs {args.num_envs}")
-    return args.buffer_size // args.num_envs
+class Framework(Protocol):
+    """torch or JAX."""
+
+    libraries: tuple[str, ...]  # whose versions a run records
+
+    def set_up(self, args: Flags, names: dict[str, Any], stack: ExitStack) -> str:
+        """Seed and configure it until `stack` closes, and name the device."""
+
+    def compiles(self, args: Flags) -> bool: ...
+
+    def building(self) -> AbstractContextManager:
+        """A context in which making an agent leaves the global random state alone."""
+
+    def weights(self, agent: Any) -> Arrays:
+        """The policy's, as a model file holds them."""
+
+    def load_weights(self, agent: Any, weights: Arrays) -> None: ...
+
+    def random_state(self) -> Arrays: ...
+
+    def set_random_state(self, arrays: Mapping[str, np.ndarray]) -> None: ...
+
+    def stored_name(self, path: str) -> str:
+        """The name in a checkpoint of the array at this path of attributes."""
+
+    def is_constant(self, value: Any) -> bool:
+        """Whether `value` only describes, like a device or a dtype, so that a checkpoint can leave it out."""
+
+    def to_array(self, value: Any) -> tuple[np.ndarray, Any] | None:
+        """A tensor's numbers and a note, in JSON, for `from_array`; None for anything else."""
+
+    def from_array(self, array: np.ndarray, note: Any, live: Any) -> Any:
+        """The tensor again. `live` is what a fresh agent has in its place."""
+
+    def get_state(self, value: Any) -> dict[str, Any] | None:
+        """The parts of one of the framework's own objects, such as an optimizer; None for anything else."""
+
+    def set_state(self, value: Any, state: dict[str, Any]) -> None: ...
 
 
-def make_env(args: Args, render: bool = False) -> gym.Env:
-    """One plain environment, with spaces that this script supports."""
-    if ":" in args.env_id and os.getcwd() not in sys.path:
-        sys.path.append(os.getcwd())
-    settings = json.loads(args.env_kwargs)
-    maybe_atari = re.search("ALE/|NoFrameskip|-v[45]$", args.env_id) and args.env_id not in gym.registry
-    advice = f"; {PIXEL_ADVICE}" if maybe_atari else " and --capture-video" if render else ""
-    with explaining(f"cannot make {args.env_id}; check --env-id{advice}"):
-        env = gym.make(args.env_id, **settings | ({"render_mode": "rgb_array"} if render else {}))
-    check_spaces(env.observation_space, env.action_space)
-    return env
+class View(Protocol):
+    """How the agent sees observations: as vectors or as stacks of frames."""
+
+    kind: str  # "vectors" or "images"
+    libraries: tuple[str, ...]
+
+    def problem(self, env: Any) -> str | None:
+        """Why this view cannot show the observations of a plain environment."""
+
+    def making_envs(self, script: "Script", args: Flags) -> AbstractContextManager:
+        """A context that explains what is wrong with the flags when the algorithm's `make_envs` fails."""
+
+    def make_eval_env(self, script: "Script", args: Flags) -> Any: ...
+
+    def agent_space(self, space: Any) -> Any:
+        """The agent's observation space, given that of `make_eval_env`."""
+
+    def to_batch(self, space: Any, observation: Any) -> tuple[np.ndarray, bool]:
+        """The agent's input, and whether `observation` was a batch already."""
+
+
+@dataclass
+class Script:
+    """An algorithm and the parts of the runtime that serve it. `script["train"]` is a name that the script defines.
+
+    SCRIPT                         the name that marks its files
+    Args                           a dataclass of flags, with those that every script has
+    make_env(args)                 one plain environment, made with `args.env_kwargs`
+    make_envs(args, vectorize)     all of them, from `make_env`, joined by `vectorize(makers, autoreset_mode=...)`
+    Agent(args, observation_space, action_space)
+                                   has `act(observations)`, which may take `deterministic=True` for evaluation, and
+                                   its policy's weights in `policy` (torch) or `state.policy` (JAX)
+    train(args, envs, agent, buffer, run)
+                                   loops while `run.continues()`, and calls `run.advance` after each vector step
+    ReplayBuffer(args, observation_space, action_space)
+                                   optional; without it, `buffer` is None
+    to_env_actions(actions, space) optional; turns a batch of the agent's actions into the environment's
+
+    A script for images also has `atari_game(env_id)`, `make_pixel_env(args)` and EVAL_EPSILON. The annotation of the
+    agent's `action_space` says which actions it takes. A ValueError that begins with a flag is reported as bad input.
+    """
+
+    names: dict[str, Any]  # the script's globals, so that a later cell or a test can replace one
+    framework: Framework
+    view: View
+    ranges: Mapping[str, Any]  # for each flag, a type with rules
+    stock: Collection[str]  # fingerprints of this algorithm as we have shipped it; none if it is a user's
+    watchers: Collection[Callable] = ()  # each is made from the script and its flags, and sees rewards and episode ends
+
+    def __getitem__(self, name: str) -> Any:
+        return self.names[name]
+
+    @property
+    def name(self) -> str:
+        return self.names["SCRIPT"]
+
+
+# ---- snapshots: All that an agent and a buffer hold, as arrays and a layout in JSON. Nothing is pickled, so loading
+# runs no code.
+#
+# A layout is a tree of {"kind": ..., "parts": {name: layout}}. Loading fills in a freshly made agent, so functions and
+# other constants need not be stored, and objects that share a tensor go on sharing it.
+
+Layout = dict[str, Any]
+BLOCKS = 16  # a buffer's array is stored in this many pieces, so that neither saving nor loading holds a second copy
+CONTAINERS = {kind.__name__: kind for kind in (dict, list, tuple, set, frozenset, deque)}
+
+
+def get_state(script: Script, value: Any) -> dict[str, Any] | None:
+    """The parts of an object, or None if it has some that Python cannot see, as an open file does."""
+    if (state := script.framework.get_state(value)) is not None:
+        return state
+    if isinstance(value, np.random.Generator):
+        return dict(value.bit_generator.state)
+    if isinstance(value, np.random.RandomState):
+        return dict(value.get_state(legacy=False))
+    if isinstance(value, random.Random):
+        return {"state": value.getstate()}
+    if hasattr(value, "state_dict") and hasattr(value, "load_state_dict"):
+        return dict(value.state_dict())
+    is_plain = type(value).__new__ is object.__new__ or type(value).__name__ == "SimpleNamespace"
+    slots = [name for kind in type(value).__mro__ for name in getattr(kind, "__slots__", ()) if name[:2] != "__"]
+    if is_plain and (slots or hasattr(value, "__dict__")):
+        return {name: getattr(value, name) for name in slots if hasattr(value, name)} | getattr(value, "__dict__", {})
+    return None
+
+
+def set_state(script: Script, value: Any, state: dict[str, Any]) -> None:
+    if script.framework.get_state(value) is not None:
+        script.framework.set_state(value, state)
+    elif isinstance(value, np.random.Generator):
+        value.bit_generator.state = state
+    elif isinstance(value, np.random.RandomState):
+        value.set_state(state)
+    elif isinstance(value, random.Random):
+        value.setstate(state["state"])
+    elif hasattr(value, "state_dict") and hasattr(value, "load_state_dict"):
+        value.load_state_dict(state)
+    else:
+        for name, part in state.items():
+            object.__setattr__(value, name, part)  # a frozen dataclass too
+
+
+def path_of(path: str, name: str, parts: Mapping[str, Any]) -> str:
+    """A buffer's helper around one array, like a sum tree, is stored as that array."""
+    arrays = [key for key, part in parts.items() if isinstance(part, np.ndarray)]
+    return path if arrays == [name] and re.fullmatch("buffer/[^/]+", path) else f"{path}/{name}"
+
+
+class Snapshot:
+    """`layout` and `arrays` of the `roots`, which are not copied. `unsaveable` names what had to be left out."""
+
+    def __init__(self, script: Script, roots: dict[str, Any]) -> None:
+        self.script, self.seen = script, dict[int, Any]()
+        self.arrays: Arrays = {}
+        self.blocks: set[str] = set()  # the arrays that are pieces of the buffer's
+        self.unsaveable: list[str] = []
+        self.layout = {name: self.save(value, name) for name, value in roots.items()}
+
+    def is_constant(self, value: Any) -> bool:
+        described = (self.script["Args"], gym.Space, np.dtype, np.ufunc, partial, PurePath, range, slice, re.Pattern)
+        is_code = isroutine(value) or isclass(value) or ismodule(value)
+        return is_code or isinstance(value, described) or self.script.framework.is_constant(value)
+
+    def save(self, value: Any, path: str) -> Layout:
+        if isinstance(value, Enum):
+            return {"kind": "enum", "name": value.name}
+        if isinstance(value, np.ndarray | np.generic) and not value.dtype.hasobject:
+            return self.save_array(value, path)
+        if value is None or isinstance(value, bool | int | float | str):
+            return {"kind": "plain", "value": value}
+        if (tensor := self.script.framework.to_array(value)) is not None:
+            self.arrays[self.script.framework.stored_name(path)] = tensor[0]
+            return {"kind": "tensor", "note": tensor[1]}
+        if self.is_constant(value) or id(value) in self.seen:
+            return {"kind": "kept"}
+        if kind := next((name for name, container in CONTAINERS.items() if isinstance(value, container)), None):
+            return self.save_container(value, kind, path)
+        if (state := get_state(self.script, value)) is None:
+            self.unsaveable.append(f"{path.replace('/', '.')} (of type {type(value).__name__})")
+            return {"kind": "kept"}
+        self.seen[id(value)] = value  # held, so that its id is not reused
+        parts = {name: self.save(part, path_of(path, name, state)) for name, part in state.items()}
+        return {"kind": "object", "class": type(value).__name__, "parts": parts}
+
+    def save_array(self, array: Any, path: str) -> Layout:
+        if re.fullmatch("buffer/[^/]+", path) and array.ndim:
+            blocks = {f"{path}/{index}": block for index, block in enumerate(np.array_split(array, BLOCKS))}
+            self.arrays |= blocks
+            self.blocks |= blocks.keys()
+            return {"kind": "blocks", "shape": array.shape, "dtype": np.lib.format.dtype_to_descr(array.dtype)}
+        self.arrays[self.script.framework.stored_name(path)] = np.asarray(array)
+        return {"kind": "array" if isinstance(array, np.ndarray) else "scalar"}
+
+    def save_container(self, value: Any, kind: str, path: str) -> Layout:
+        layout: Layout = {"kind": kind, "class": type(value).__name__, "maxlen": getattr(value, "maxlen", None)}
+        if kind == "dict" and not all(isinstance(key, str) for key in value):
+            layout["keys"] = self.save(list(value), f"{path}/keys")
+        parts = container_parts(value, numbered="keys" in layout)
+        return layout | {"parts": {name: self.save(part, f"{path}/{name}") for name, part in parts.items()}}
+
+
+def container_parts(value: Any, numbered: bool = False) -> dict[str, Any]:
+    if isinstance(value, dict) and not numbered:
+        return dict(value)
+    items = value.values() if isinstance(value, dict) else value
+    return dict(zip(getattr(value, "_fields", map(str, range(len(value)))), items, strict=True))
+
+
+def restore(script: Script, live: Any, layout: Layout, path: str, arrays: Mapping[str, np.ndarray]) -> Any:
+    """What was saved at `path`: `live` itself, changed in place, where that can be done."""
+    kind, name = layout["kind"], script.framework.stored_name(path)
+    if kind == "plain":
+        return layout["value"]
+    if kind == "enum" and isinstance(live, Enum):
+        return type(live)[layout["name"]]
+    if kind == "blocks":
+        return restore_blocks(live, layout, path, arrays)
+    if kind == "object":
+        return restore_object(script, live, layout, path, arrays)
+    if kind in CONTAINERS:
+        return restore_container(script, live, layout, path, arrays)
+    if kind == "kept" or name not in arrays:
+        return live
+    array = arrays[name]
+    if kind == "tensor":
+        return script.framework.from_array(array, layout["note"], live)
+    if isinstance(live, np.ndarray) and (live.shape, live.dtype) == (array.shape, array.dtype) and live.flags.writeable:
+        live[...] = array
+        return live
+    return array[()] if kind == "scalar" else array
+
+
+def restore_blocks(live: Any, layout: Layout, path: str, arrays: Mapping[str, np.ndarray]) -> np.ndarray:
+    """A block of zeros is not stored, and is not written either, so that its pages stay untouched."""
+    shape, dtype = tuple(layout["shape"]), np.lib.format.descr_to_dtype(layout["dtype"])
+    array = live if isinstance(live, np.ndarray) and live.shape == shape else np.zeros(shape, dtype)
+    for index, block in enumerate(np.array_split(array, BLOCKS)):
+        if f"{path}/{index}" in arrays:
+            block[:] = arrays[f"{path}/{index}"]
+        elif not is_blank(block):
+            block[:] = 0
+    return array
+
+
+def is_blank(block: np.ndarray) -> bool:
+    return not np.ascontiguousarray(block).view(bool).any()  # as bools, the scan stops at the first set byte
+
+
+def own_class(script: Script, name: str) -> Any:
+    """A class that the script defines. A checkpoint can ask for no other."""
+    found = script.names.get(name)
+    return found if isclass(found) and found.__module__ == script["Args"].__module__ else None
+
+
+def restore_object(script: Script, live: Any, layout: Layout, path: str, arrays: Mapping[str, np.ndarray]) -> Any:
+    if (state := get_state(script, live)) is None:  # the agent made it while it trained
+        if (kind := own_class(script, layout["class"])) is None or hasattr(kind, "state_dict"):
+            raise ValueError(f"a fresh agent has no {layout['class']} at {path}; make it in __init__")
+        live, state = object.__new__(kind), {}
+    shapes = {key: np.empty(0) if part["kind"] == "blocks" else None for key, part in layout["parts"].items()}
+    for key, part in layout["parts"].items():
+        if key in state or part["kind"] != "kept":
+            state[key] = restore(script, state.get(key), part, path_of(path, key, shapes), arrays)
+    set_state(script, live, state)
+    return live
+
+
+def restore_container(script: Script, live: Any, layout: Layout, path: str, arrays: Mapping[str, np.ndarray]) -> Any:
+    kind: Any = CONTAINERS[layout["kind"]]
+    old = container_parts(live, numbered="keys" in layout) if isinstance(live, kind) else {}
+    parts = {key: restore(script, old.get(key), part, f"{path}/{key}", arrays) for key, part in layout["parts"].items()}
+    items: Any = list(parts.values())
+    if kind is dict:
+        keys = restore(script, None, layout["keys"], f"{path}/keys", arrays) if "keys" in layout else parts
+        items = dict(zip(keys, items, strict=True))
+    if isinstance(live, kind) and hasattr(live, "clear"):
+        live.clear()
+        (live.extend if hasattr(live, "extend") else live.update)(items)
+        return live
+    if hasattr(named := type(live) if isinstance(live, kind) else own_class(script, layout["class"]), "_fields"):
+        return named(**parts)
+    return deque(items, layout["maxlen"]) if kind is deque else kind(items)
+
+
+# ---- memory: How much memory a run may take, and the refusal of flags that need more.
+
+WORKER_BYTES = 50e6  # the least that a process with NumPy and Gymnasium takes
+BATCH_COPIES = 8  # bytes that an update holds, at the least, for each number in an observation
+
+
+def memory_limit(root: Path = Path("/")) -> tuple[float, str]:
+    """The smallest of the machine's memory, a container's limit and a Slurm job's, in bytes, and whose it is."""
+    limits = [(float(psutil.virtual_memory().total), "this machine's")]
+    with suppress(OSError):
+        for line in (root / "proc/self/cgroup").read_text().splitlines():
+            _, controllers, path = line.split(":", 2)
+            file = "memory.limit_in_bytes" if controllers else "memory.max"  # cgroup v1, or v2
+            for group in (Path(path), *Path(path).parents):
+                with suppress(OSError, ValueError):  # no such file, or "max"
+                    text = (root / "sys/fs/cgroup" / controllers / group.relative_to("/") / file).read_text()
+                    limits.append((int(text), "this container's or job's"))
+    for name, count in [("SLURM_MEM_PER_NODE", "1"), ("SLURM_MEM_PER_CPU", os.environ.get("SLURM_CPUS_ON_NODE", ""))]:
+        with suppress(KeyError, ValueError):
+            limits.append((int(os.environ[name]) * int(count) * 2**20 or math.inf, "this Slurm job's"))
+    return min(limits)
+
+
+def check_memory(what: str, size: float, advice: str) -> None:
+    limit, whose = memory_limit()
+    if size > limit:
+        raise BadInput(f"{what} exceeds {whose} {limit / 1e9:.1f} GB of memory; {advice}")
+
+
+def make_buffer(script: Script, args: Flags, observation_space: Any, action_space: Any) -> tuple[Any, float]:
+    """The buffer, if there is one, and its bytes. Pages are taken only as it fills, so its size is checked here."""
+    batch = getattr(args, "batch_size", 1) * math.prod(observation_space.shape) * BATCH_COPIES
+    check_memory("a batch", batch, "lower --batch-size")
+    if "ReplayBuffer" not in script.names:
+        return None, 0
+    slots = getattr(args, "buffer_size", args.num_envs)
+    check_memory("the buffer", slots, "lower --buffer-size")  # beyond that, NumPy cannot even describe the arrays
+    buffer, size = None, math.inf
+    with suppress(MemoryError):
+        buffer = script["ReplayBuffer"](args, observation_space, action_space)
+        size = sum(array.nbytes for array in Snapshot(script, {"buffer": buffer}).arrays.values())
+    check_memory("the buffer", size, "lower --buffer-size")
+    if slots < args.num_envs:
+        raise BadInput(f"--buffer-size must be {args.num_envs} or more with --num-envs {args.num_envs}")
+    return buffer, size
+
+
+# ---- workers: Joining environments into a vector, in this process or in one process each.
 
 
 def seed_globals(*keys: int) -> None:
@@ -537,200 +817,49 @@ def seed_globals(*keys: int) -> None:
     random.seed(str(keys))
 
 
-def vectorize(args: Args, make_one: Callable[[], gym.Env]) -> VectorEnv:
-    """Environments that reset in the step that ends an episode, so that every step is a transition."""
+def end_with_parent() -> None:
+    """A worker that hangs in `step` would outlive a run that was killed."""
+    if parent := multiprocessing.parent_process():
+        parent.join()
+        os._exit(1)
+
+
+def make_in_worker(make_one: Callable[[], gym.Env], parent: int, *keys: int) -> gym.Env:
+    if os.getpid() != parent:
+        for name in {"SIGINT", "SIGHUP"} & set(dir(signal)):  # these are for the parent, which stops its workers
+            signal.signal(getattr(signal, name), signal.SIG_IGN)
+        threading.Thread(target=end_with_parent, daemon=True).start()
+        seed_globals(*keys)
+    return make_one()
+
+
+def vectorize(args: Flags, makers: Sequence[Callable[[], gym.Env]], **settings: Any) -> gym.vector.VectorEnv:
     if not args.async_envs:
-        return SyncVectorEnv([make_one] * args.num_envs, autoreset_mode=AutoresetMode.SAME_STEP)
-
-    def make_in_worker(parent: int, index: int) -> gym.Env:
-        if os.getpid() != parent:
-            signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the parent, which stops its workers
-            seed_globals(args.seed, 2, index)
-        return make_one()
-
-    makers = [partial(make_in_worker, os.getpid(), index) for index in range(args.num_envs)]
-    # Workers are spawned because a fork can deadlock once JAX or torch has threads.
-    return AsyncVectorEnv(makers, context="spawn", autoreset_mode=AutoresetMode.SAME_STEP)
+        return gym.vector.SyncVectorEnv(makers, **settings)
+    check_memory("a process for each environment", len(makers) * WORKER_BYTES, "lower --num-envs, or drop --async-envs")
+    makers = [partial(make_in_worker, make, os.getpid(), args.seed, 2, index) for index, make in enumerate(makers)]
+    return gym.vector.AsyncVectorEnv(makers, context="spawn", **settings)  # a fork can deadlock once there are threads
 
 
-def close_envs(envs: VectorEnv) -> None:
-    workers = getattr(envs, "processes", [])
-    if all(worker.is_alive() for worker in workers):
-        with suppress(EOFError, ConnectionError):  # a worker may be dying right now
-            envs.close()
-    for worker in workers:  # Gymnasium's close() hangs or raises once a worker has died
+def kill_workers(envs: Any) -> None:
+    for worker in getattr(envs.unwrapped, "processes", []):
         worker.kill()
         worker.join()
-    envs.closed = True
 
 
-def choose_device(args: Args) -> torch.device:
-    return torch.device("cuda" if args.cuda and torch.cuda.is_available() else "cpu")
+def close_envs(envs: Any, abandon: bool = False) -> None:
+    """Gymnasium's close() hangs or raises once a worker has died or hangs, so then the workers are killed."""
+    workers = getattr(envs.unwrapped, "processes", [])
+    if not (workers and abandon) and all(worker.is_alive() for worker in workers):
+        with suppress(EOFError, ConnectionError):  # a worker may be dying right now
+            envs.close()
+    kill_workers(envs)
+    envs.unwrapped.closed = True
 
 
-def is_small(args: Args) -> bool:
-    """Whether an update is so little work that handing parts of it to other threads costs more than it saves."""
-    return args.batch_size * max(getattr(args, "hidden_sizes", ()), default=math.inf) ** 2 < 4e6
+# ---- evaluation: Playing episodes with a policy, and filming them.
 
-
-def tune_for_cpu(args: Args, stack: ExitStack) -> None:
-    """Settings that make learning faster on a CPU, until `stack` closes."""
-    torch.set_flush_denormal(True)  # Adam's moments for idle units decay below 1e-38, where CPUs are very slow
-    stack.callback(torch.set_flush_denormal, False)
-    np.empty(30_000_000, np.uint8)  # once glibc has freed a large block, it keeps smaller ones for reuse
-    if is_small(args) and "OMP_NUM_THREADS" not in os.environ:
-        stack.callback(torch.set_num_threads, torch.get_num_threads())
-        torch.set_num_threads(1)
-
-
-def set_up_framework(args: Args, stack: ExitStack) -> str:
-    """Seed and configure torch, and name the device."""
-    torch.manual_seed(args.seed)
-    torch.backends.cudnn.deterministic = args.torch_deterministic
-    if choose_device(args).type == "cuda":
-        return torch.cuda.get_device_name()
-    tune_for_cpu(args, stack)
-    return "cpu"
-
-
-def to_device(array: np.ndarray, device: torch.device) -> Tensor:
-    return torch.from_numpy(array).to(device, non_blocking=True)
-
-
-def policy_weights(agent: Agent) -> dict[str, np.ndarray]:
-    return {name: tensor.cpu().contiguous().numpy() for name, tensor in agent.policy.state_dict().items()}
-
-
-def load_weights(network: nn.Module, weights: dict[str, np.ndarray]) -> None:
-    with explaining("the stored weights do not fit this script's network; use the copy in the run's folder"):
-        network.load_state_dict({name: torch.tensor(array) for name, array in weights.items()})
-
-
-def agent_arrays(agent: Agent) -> dict[str, np.ndarray]:
-    """Every module and optimizer that is an attribute of the agent, and torch's random state."""
-    tensors = {"rng/cpu": torch.get_rng_state()}
-    if agent.device.type == "cuda":
-        tensors["rng/cuda"] = torch.cuda.get_rng_state()
-    for part, value in vars(agent).items():
-        if isinstance(value, nn.Module):
-            tensors |= value.state_dict(prefix=f"{part}/")
-        elif isinstance(value, torch.optim.Optimizer):
-            for index, state in value.state_dict()["state"].items():
-                tensors |= {f"{part}/{index}/{name}": tensor for name, tensor in state.items()}
-    return {name: tensor.cpu().numpy() for name, tensor in tensors.items()}
-
-
-def restore_agent(agent: Agent, arrays: dict[str, np.ndarray]) -> None:
-    torch.set_rng_state(torch.tensor(arrays["rng/cpu"]))
-    if agent.device.type == "cuda" and "rng/cuda" in arrays:
-        torch.cuda.set_rng_state(torch.tensor(arrays["rng/cuda"]))
-    for part, value in vars(agent).items():
-        if isinstance(value, nn.Module):
-            load_weights(value, under(f"{part}/", arrays))
-        elif isinstance(value, torch.optim.Optimizer):
-            for index, weight in enumerate(weight for group in value.param_groups for weight in group["params"]):
-                for name, array in under(f"{part}/{index}/", arrays).items():
-                    # Fused Adam walks raw memory, so a moment must be laid out exactly like its weight.
-                    tensor = torch.tensor(array, device=agent.device)
-                    value.state[weight][name] = torch.empty_like(weight).copy_(tensor) if array.ndim else tensor
-
-
-def under(prefix: str, arrays: Any) -> dict[str, np.ndarray]:
-    return {name.removeprefix(prefix): arrays[name] for name in arrays if name.startswith(prefix)}
-
-
-def buffer_blocks(buffer: ReplayBuffer) -> dict[str, np.ndarray]:
-    """Views of the buffer's arrays, in blocks, so that neither saving nor loading holds a second copy."""
-    return {
-        f"buffer/{name}/{index}": block
-        for name, array in vars(buffer).items()
-        if isinstance(array, np.ndarray)
-        for index, block in enumerate(np.array_split(array, 16))
-    }
-
-
-def make_buffer(args: Args, envs: VectorEnv) -> tuple[ReplayBuffer, float]:
-    """The buffer and its size in GB. Its pages are taken only as it fills, so the size is checked here."""
-    memory, size = psutil.virtual_memory().total, math.inf
-    with suppress(MemoryError):
-        if args.buffer_size < memory:  # beyond that, NumPy cannot even describe the arrays
-            buffer = ReplayBuffer(args, envs.single_observation_space, envs.single_action_space)
-            size = sum(block.nbytes for block in buffer_blocks(buffer).values())
-    if size > memory:
-        raise ValueError(f"the buffer exceeds this machine's {memory / 1e9:.1f} GB of memory; lower --buffer-size")
-    return buffer, size / 1e9
-
-
-@contextmanager
-def replacing(path: Path) -> Iterator[BinaryIO]:
-    """Write beside `path` and rename, so that a kill or a full disk leaves the old file whole."""
-    unfinished = path.with_name(path.name + ".partial")
-    try:
-        with open(unfinished, "wb") as file:
-            yield file
-            file.flush()
-            os.fsync(file.fileno())
-        os.replace(unfinished, path)
-    except OSError as error:
-        unfinished.unlink(missing_ok=True)
-        fail(f"cannot write {path} ({error}); make room, then --resume", 1)
-
-
-def describe_space(space: Any) -> str:
-    """Like repr, but complete, and the same in every version of Gymnasium and NumPy."""
-    if hasattr(space, "spaces"):
-        parts = space.spaces.items() if isinstance(space, gym.spaces.Dict) else enumerate(space.spaces)
-        return f"{type(space).__name__}({', '.join(f'{key}: {describe_space(part)}' for key, part in parts)})"
-    fields = [f"shape={space.shape}", f"dtype={space.dtype}"]
-    for name in ("n", "nvec", "start", "low", "high", "max_length"):
-        if values := np.ravel(getattr(space, name, [])).tolist():
-            fields.append(f"{name}={values[0] if len(set(values)) == 1 else values}")
-    return f"{type(space).__name__}({', '.join(fields)})"
-
-
-def spaces_of(env: Any) -> tuple[Any, Any]:
-    return env.observation_space, env.action_space
-
-
-def header(args: Args, env: Any) -> dict[str, Any]:
-    """What every stored file says about its run."""
-    spaces = "observations {} and actions {}".format(*map(describe_space, spaces_of(env)))
-    return {"format": FORMAT, "script": SCRIPT, "config": asdict(replace(args, resume=None)), "spaces": spaces}
-
-
-def stored_args(stored: dict[str, Any], env: Any = None) -> Args:
-    """The flags in a file's header, which must be this script's and, if `env` is given, have its spaces."""
-    if stored["format"] > FORMAT:
-        raise ValueError(f"it has format {stored['format']} and this script reads {FORMAT}; use a newer script")
-    if stored["script"] != SCRIPT:
-        raise ValueError(f"it was written by {stored['script']}.py; use that script")
-    flags: Any = {name: tuple(value) if isinstance(value, list) else value for name, value in stored["config"].items()}
-    args = Args(**flags)
-    if env is not None and stored["spaces"] != (spaces := header(args, env)["spaces"]):
-        raise ValueError(f"it was trained for {stored['spaces']}, but the environment has {spaces}")
-    return args
-
-
-def read_model(path: str | Path, env: Any = None) -> tuple[Args, dict[str, np.ndarray]]:
-    path = Path(path, MODEL) if Path(path).is_dir() else Path(path)
-    with explaining(f"cannot use {path} as a model of {SCRIPT}.py"), safetensors.safe_open(path, "numpy") as file:
-        stored = {key: json.loads(text) for key, text in file.metadata().items()}
-        return stored_args(stored, env), {name: file.get_tensor(name) for name in file.offset_keys()}
-
-
-def read_record(folder: str, env: Any = None) -> tuple[Args, dict[str, Any]]:
-    with explaining(f"cannot use {folder} as a run folder of {SCRIPT}.py"):
-        record = json.loads(Path(folder, RECORD).read_bytes())
-        return stored_args(record, env), record
-
-
-def load_policy(path: str | Path, env: Any) -> Callable:
-    """The policy in a model file or run folder, as `action = policy(observation)`. Only `env`'s spaces are read."""
-    return make_policy(*read_model(path, env), *spaces_of(env))
-
-
-def make_eval_env(args: Args) -> gym.Env:
-    return make_env(args, args.capture_video)
+EVAL_STEP_LIMIT = 27_000  # for an environment that never ends an episode
 
 
 def open_video(env: gym.Env, path: Path) -> Any:
@@ -748,11 +877,19 @@ def open_video(env: gym.Env, path: Path) -> Any:
         return video
 
 
-def evaluate(args: Args, env: gym.Env, policy: Callable, folder: Path, poll: Callable = lambda: None) -> list[float]:
+def try_video(env: gym.Env) -> None:
+    """Find out now whether filming works, not after hours of training."""
+    env.reset(seed=0)
+    with TemporaryDirectory() as scratch:
+        open_video(env, Path(scratch, "trial.mp4")).close()
+
+
+def evaluate(args: Flags, env: gym.Env, policy: Callable, folder: Path, poll: Callable = lambda: None) -> list[float]:
     """Episodes are played one after another, since the first to finish side by side would be the short ones."""
     seed_globals(args.seed, 1)
     returns, seed = [], int(np.random.default_rng([args.seed, 1]).integers(2**30))
     for episode in range(args.eval_episodes):
+        poll()
         observation, _ = env.reset(seed=seed + episode)
         total, path = 0.0, folder / "videos" / f"seed{args.seed}-{episode}.mp4"
         with open_video(env, path) if args.capture_video else nullcontext() as video:
@@ -768,12 +905,199 @@ def evaluate(args: Args, env: gym.Env, policy: Callable, folder: Path, poll: Cal
                 if terminated or truncated:
                     break
             else:
-                say(f"warning: stopped an evaluation episode after {EVAL_STEP_LIMIT:,} steps", sys.stderr)
+                warn(f"stopped an evaluation episode after {EVAL_STEP_LIMIT:,} steps")
         returns.append(total)
     return returns
 
 
-def create_folder(args: Args) -> Path:
+# ---- source: A script's own text, by which a resume tells whether the algorithm is still the run's.
+
+MARK = re.compile(r"^# =+ The algorithm ends here\b.*\n", re.MULTILINE)
+
+
+def source_of(script: Script) -> str:
+    """The text of the file or notebook cell; empty where Python has not kept it."""
+    return "".join(linecache.getlines(script.names.get("__file__") or script["main"].__code__.co_filename))
+
+
+@cache
+def fingerprint(source: str) -> str:
+    """A digest of the code above the marked line, whatever its imports, comments, docstrings and layout."""
+    algorithm = MARK.split(source)[0]
+    lines = StringIO(algorithm).readlines()
+    for token in tokenize.generate_tokens(StringIO(algorithm).readline):
+        if token.type == tokenize.COMMENT:
+            lines[token.start[0] - 1] = lines[token.start[0] - 1][: token.start[1]] + "\n"
+    for node in ast.walk(ast.parse(algorithm)):
+        is_text = isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant)
+        if isinstance(node, ast.stmt) and (is_text or isinstance(node, ast.Import | ast.ImportFrom)):
+            for number in range(node.lineno, (node.end_lineno or 0) + 1):
+                lines[number - 1] = ""
+    # Indentation is code, so only the space within lines goes.
+    code = "".join(re.sub(r"(?<=\S)\s+", "", line) + "\n" for line in lines if line.strip())
+    return hashlib.sha256(code.encode()).hexdigest()[:16]
+
+
+def algorithm_of(script: Script) -> str | None:
+    return fingerprint(source) if (source := source_of(script)) else None
+
+
+def is_stock(script: Script) -> bool:
+    return algorithm_of(script) in script.stock
+
+
+def warn_of_another_algorithm(script: Script, folder: Path, record: dict[str, Any]) -> None:
+    """A run.json from before fingerprints has none, and then the copy of the script in the folder tells."""
+    copies = [
+        text for path in sorted(folder.glob("*.py")) if MARK.search(text := "".join(linecache.getlines(str(path))))
+    ]
+    theirs = record.setdefault("algorithm", fingerprint(copies[0]) if copies else None)
+    ours = algorithm_of(script)
+    if theirs and ours and theirs != ours and not {theirs, ours} <= set(script.stock):
+        warn(f"this script's algorithm differs from the one that began the run, of which {folder} holds a copy")
+        record["resumed_with"] = list(dict.fromkeys([*record.get("resumed_with", []), ours]))
+
+
+# ---- stored: What run.json, a model and a checkpoint say about their run, and reading it back.
+
+FORMAT = 1  # of run.json, the model and the checkpoint
+RECORD, MODEL, CHECKPOINT = "run.json", "model.safetensors", "checkpoint.npz"
+RESUME_FLAGS = {"total_timesteps", "cuda", "checkpoint_seconds", "keep_checkpoint"}
+# Flags that came after the first release, each with the value that stands for how runs without it were made.
+LATER_FLAGS: dict[str, Any] = {}
+AS_MADE = LATER_FLAGS | {"torch_deterministic": True}  # which only the torch scripts had
+RECORD_FIELDS = {"status": Literal["running", "finished", "interrupted", "failed"], "tags": list[str], "wandb_id": str}
+
+
+def to_json(value: Any) -> Any:
+    """Any flag's value as JSON's own types."""
+    return to_jsonable_python(value, fallback=lambda odd: odd.tolist() if hasattr(odd, "tolist") else str(odd))
+
+
+def config_of(args: Flags) -> dict[str, Any]:
+    return {field.name: to_json(getattr(args, field.name)) for field in fields(args)} | {"resume": None}
+
+
+def describe_space(space: Any) -> str:
+    """Like repr, but complete, and the same in every version of Gymnasium and NumPy."""
+    if hasattr(space, "spaces"):
+        parts = space.spaces.items() if isinstance(space.spaces, dict) else enumerate(space.spaces)
+        return f"{type(space).__name__}({', '.join(f'{key}: {describe_space(part)}' for key, part in parts)})"
+    facts = [f"shape={space.shape}", f"dtype={space.dtype}"]
+    for name in ("n", "nvec", "start", "low", "high", "max_length"):
+        if values := np.ravel(getattr(space, name, [])).tolist():
+            facts.append(f"{name}={values[0] if len(set(values)) == 1 else values}")
+    return f"{type(space).__name__}({', '.join(facts)})"
+
+
+def spaces_of(env: Any) -> tuple[Any, Any]:
+    if hasattr(env, "single_observation_space"):
+        return env.single_observation_space, env.single_action_space
+    return env.observation_space, env.action_space
+
+
+def describe_spaces(env: Any) -> str:
+    return "observations {} and actions {}".format(*map(describe_space, spaces_of(env)))
+
+
+def make_header(script: Script, args: Flags, env: Any) -> dict[str, Any]:
+    return {"format": FORMAT, "script": script.name, "config": config_of(args), "spaces": describe_spaces(env)}
+
+
+def read_field(stored: dict[str, Any], name: str, kind: Any) -> Any:
+    """A stored value as its type. What has one meaning, like "1" or 128.0 for a count, is taken to have it."""
+    if name not in stored:
+        raise BadInput(f'it has no "{name}"')
+    try:
+        config = pydantic.ConfigDict(arbitrary_types_allowed=True)
+        return pydantic.TypeAdapter(tuple[kind], config=config).validate_python([stored[name]])[0]
+    except pydantic.ValidationError as error:
+        raise BadInput(f'its "{name}" is {json.dumps(stored[name])[:60]}: {error.errors()[0]["msg"]}') from None
+
+
+def default_flags(script: Script) -> dict[str, Any]:
+    known = [field for field in fields(script["Args"]) if (field.default, field.default_factory) != (MISSING, MISSING)]
+    return {field.name: field.default_factory() if field.default is MISSING else field.default for field in known}  # type: ignore[operator]
+
+
+def stored_args(script: Script, stored: dict[str, Any], env: Any = None, given: Flags = None) -> Flags:
+    """The flags in a file's header, which must be this script's and, if `env` is given, have its spaces.
+
+    Flags that this script lacks are left out. A value of a type that JSON cannot carry must be in `given` again.
+    """
+    if read_field(stored, "format", int) > FORMAT:
+        raise BadInput(f"it has format {stored['format']} and this script reads {FORMAT}; use a newer script")
+    if read_field(stored, "script", str) != script.name:
+        raise BadInput(f"it was written by {stored['script']}.py; use that script")
+    config = AS_MADE | read_field(stored, "config", dict)
+    if "spaces" not in stored and "keep_checkpoint" not in config:
+        raise BadInput("it was written by the short edition, which saves no model and no checkpoint")
+    if env is not None and read_field(stored, "spaces", str) != describe_spaces(env):
+        raise BadInput(f"it was trained for {stored['spaces']}, but the environment has {describe_spaces(env)}")
+    flags, hints = default_flags(script) | dict(vars(given) if given else {}), get_type_hints(script["Args"])
+    for name in (field.name for field in fields(script["Args"]) if field.init):
+        if name not in config and name in flags and not is_stock(script):
+            warn(f"the run was made without {as_flag(name)}, which is now {flags[name]}")
+        elif name not in flags or name not in config or to_json(flags[name]) != config[name]:
+            flags[name] = read_field(config, name, hints[name])
+    return script["Args"](**{field.name: flags[field.name] for field in fields(script["Args"]) if field.init})
+
+
+def read_model(script: Script, path: str | Path, env: Any = None, given: Flags = None) -> tuple[Flags, Arrays]:
+    path = Path(path).expanduser()
+    path = path / MODEL if path.is_dir() else path
+    problem = f"cannot use {path} as a model of {script.name}.py"
+    with explaining(problem), safetensors.safe_open(path, "numpy") as file:
+        stored = {key: json.loads(text) for key, text in file.metadata().items()}
+        return stored_args(script, stored, env, given), {name: file.get_tensor(name) for name in file.offset_keys()}
+
+
+def read_record(script: Script, folder: str, env: Any = None, given: Flags = None) -> tuple[Flags, dict[str, Any]]:
+    with explaining(f"cannot use {folder} as a run folder of {script.name}.py: see its {RECORD}"):
+        record = json.loads(Path(folder, RECORD).read_bytes())
+        if not isinstance(record, dict):
+            raise BadInput("it is not a JSON object")
+        args = stored_args(script, record, env, given)
+        return args, record | {name: read_field(record, name, kind) for name, kind in RECORD_FIELDS.items()}
+
+
+def changed_flags(old: Mapping[str, Any], new: Mapping[str, Any]) -> set[str]:
+    def comparable(value: Any) -> Any:
+        return value if isinstance(value, set | frozenset) else to_json(value)
+
+    return {name for name in new if name not in old or comparable(old[name]) != comparable(new[name])}
+
+
+def check_resumable(old: Flags, new: Flags) -> None:
+    if changed := changed_flags(vars(old), vars(new)) - RESUME_FLAGS - {"resume"}:
+        flags = [" ".join(map(as_flag, sorted(names))) for names in (changed, RESUME_FLAGS)]
+        raise BadInput("{} cannot change on a resume; only {} can".format(*flags))
+
+
+def with_stored_flags(script: Script, args: Flags, given: Collection[str]) -> Flags:
+    """For --eval and --resume: the stored run's flags, overridden by those that the user gave."""
+    if args.eval is None and args.resume is None:
+        return args
+    if args.eval is not None and args.resume is not None:
+        raise BadInput("--eval and --resume exclude each other; give one")
+    names = changed_flags(default_flags(script), vars(args)) | (vars(args).keys() & given)
+    overrides = {field.name: getattr(args, field.name) for field in fields(args) if field.init and field.name in names}
+    if args.eval is not None:
+        stored = read_model(script, args.eval, given=args)[0]
+        if args.eval_episodes == 0:
+            raise BadInput("--eval needs --eval-episodes of 1 or more")
+        stored = replace(stored, capture_video=False, eval_episodes=stored.eval_episodes or args.eval_episodes)
+        return replace(stored, **overrides)
+    stored = read_record(script, args.resume, given=args)[0]
+    args = replace(stored, **overrides)
+    check_resumable(stored, args)
+    return args
+
+
+# ---- folder: A run's folder: making it, locking it, and writing files in it that a kill cannot spoil.
+
+
+def create_folder(args: Flags) -> Path:
     name = re.sub(r'[<>:"/\\|?*\x00-\x1f]', "-", f"{args.env_id}__{args.exp_name}__{args.seed}")
     with explaining(f"cannot create a folder in {args.runs_dir}; check --runs-dir"):
         Path(args.runs_dir).mkdir(parents=True, exist_ok=True)
@@ -781,95 +1105,433 @@ def create_folder(args: Args) -> Path:
             with suppress(FileExistsError):
                 (folder := Path(args.runs_dir, f"{name}__{second}")).mkdir()
                 break
-        shutil.copy(__file__, folder)
     return folder
 
 
-def start_wandb(args: Args, record: dict[str, Any]) -> Any:
-    if tags := [tag for tag in os.environ.pop("WANDB_TAGS", "").split(",") if tag.strip()]:
-        os.environ["WANDB_TAGS"] = ",".join(tags)  # W&B reads it too, and rejects an empty tag
-    with explaining("--track needs `pip install wandb`, valid tags, and `wandb login` or WANDB_MODE=offline"):
-        import wandb
+def lock_folder(folder: Path, stack: ExitStack, wait_s: float = 0) -> None:
+    with explaining(f"{folder} is locked; stop the run that is using it"):
+        stack.enter_context(FileLock(folder / ".lock", timeout=wait_s))
 
-        identity = {"id": record["wandb_id"], "resume": "allow", "tags": record["tags"]}
-        run = wandb.init(project=args.wandb_project_name, entity=args.wandb_entity, **identity)
-        run.config.update(record["config"], allow_val_change=True)
-        run.define_metric("*", step_metric="global_step")
-        return run
+
+def tags_of(args: Flags) -> list[str]:
+    tags = (tag.strip() for tag in (*args.tags, *os.environ.get("WANDB_TAGS", "").split(",")))
+    return list(dict.fromkeys(filter(None, tags)))
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[BinaryIO]:
+    """Write beside `path` and rename, so that a kill or a full disk leaves the old file whole."""
+    unfinished = path.with_name(path.name + ".partial")
+    try:
+        with open(unfinished, "wb") as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        os.replace(unfinished, path)
+    except OSError as error:
+        unfinished.unlink(missing_ok=True)
+        fail(f"cannot write {path} ({error}); make room, then --resume", 1)
+
+
+def write_record(folder: Path, record: dict[str, Any]) -> None:
+    with replacing(folder / RECORD) as file:
+        file.write(json.dumps(record, indent=2).encode())
+
+
+# ---- checkpoints: Writing a run's model and checkpoint, and loading the checkpoint.
+
+
+def write_model(path: Path, header: dict[str, Any], weights: Arrays) -> None:
+    with replacing(path) as file:
+        file.write(safetensors.numpy.save(weights, {key: json.dumps(value) for key, value in header.items()}))
+
+
+def check_fit(own: Arrays, stored: Arrays) -> None:
+    for name in own | stored:
+        ours, theirs = (f"shape {arrays[name].shape}" if name in arrays else "nothing" for arrays in (own, stored))
+        if ours != theirs:
+            problem = f"for {name} they have {theirs} and the network has {ours}"
+            raise BadInput(f"the stored weights do not fit this script's network: {problem}")
+
+
+class Learner:
+    """The agent and the buffer, as far as files are concerned."""
+
+    def __init__(self, script: Script, agent: Any, buffer: Any) -> None:
+        self.script, self.agent, self.buffer = script, agent, buffer
+        start = self.snapshot()
+        if start.unsaveable:
+            advice = "keep it outside the agent and the buffer, or give it state_dict() and load_state_dict()"
+            raise BadInput(f"a checkpoint cannot hold {', '.join(start.unsaveable)}; {advice}")
+        self.unbounded = self.non_finite()  # such as a running minimum
+
+    def snapshot(self) -> Snapshot:
+        return Snapshot(self.script, {"agent": self.agent, "buffer": self.buffer})
+
+    def non_finite(self) -> set[str]:
+        arrays = Snapshot(self.script, {"agent": self.agent}).arrays
+        return {name for name, array in arrays.items() if array.dtype.kind == "f" and not np.isfinite(array).all()}
+
+    def has_diverged(self) -> bool:
+        return bool(self.non_finite() - self.unbounded)
+
+    def save(self, path: Path, state: dict[str, Any]) -> None:
+        snapshot = self.snapshot()
+        if snapshot.unsaveable:  # made during training; the rest is still worth saving
+            warn(f"the checkpoint lacks {', '.join(snapshot.unsaveable)}, which cannot be saved")
+        arrays: dict[str, Any] = self.script.framework.random_state()
+        for name, array in snapshot.arrays.items():
+            if name not in snapshot.blocks or not is_blank(array):
+                arrays[name] = array
+        with replacing(path) as file:
+            np.savez(file, state=json.dumps(state | {"layout": snapshot.layout}).encode(), **arrays)
+
+    def load(self, path: Path, args: Flags) -> dict[str, Any]:
+        """Fill in the agent and the buffer, and return the rest of the stored state."""
+        framework = self.script.framework
+        with explaining(f"cannot load {path}; restore it, or delete it to start over"), np.load(path) as saved:
+            state = json.loads(saved["state"].item())
+            check_resumable(stored_args(self.script, state, given=args), args)
+            layout, fresh = state.get("layout") or self.implied_layout(state, saved), framework.weights(self.agent)
+            restore(self.script, self.agent, layout["agent"], "agent", saved)
+            restore(self.script, self.buffer, layout["buffer"], "buffer", saved)
+            check_fit(fresh, framework.weights(self.agent))
+            framework.set_random_state(saved)
+        return state
+
+    def implied_layout(self, state: dict[str, Any], saved: Mapping[str, np.ndarray]) -> Layout:
+        """For a checkpoint without a layout: a fresh agent's, with the optimizers' moments and the buffer's numbers."""
+        fresh = self.snapshot()
+        for name in saved:
+            if name.startswith("agent/") and name not in fresh.arrays and not name.startswith("agent/rng/"):
+                *path, leaf = name.split("/")[1:]
+                node = fresh.layout["agent"]
+                for part in path:
+                    node = node["parts"].setdefault(part, {"kind": "dict", "class": "dict", "parts": {}})
+                node["parts"][leaf] = {"kind": "tensor", "note": None}
+        numbers = {name: {"kind": "plain", "value": value} for name, value in state["buffer"].items()}
+        fresh.layout["buffer"]["parts"] |= numbers
+        return fresh.layout
+
+
+# ---- policies: From an agent or a model file to `action = policy(observation)`.
+
+
+def agent_spaces(script: Script, env: Any) -> tuple[Any, Any]:
+    observation_space, action_space = spaces_of(env)
+    return script.view.agent_space(observation_space), action_space
+
+
+def make_agent(script: Script, args: Flags, env: Any) -> Any:
+    try:
+        return script["Agent"](args, *agent_spaces(script, env))
+    except RuntimeError as error:
+        if "Kernel size can't be greater" not in str(error) or not hasattr(args, "screen_size"):
+            raise
+        raise BadInput(f"--screen-size {args.screen_size} is too small for the convolutions") from error
+
+
+def as_env_actions(script: Script, actions: np.ndarray, space: Any) -> np.ndarray:
+    if "to_env_actions" in script.names:
+        return script["to_env_actions"](actions, space)
+    return (actions + space.start).astype(space.dtype) if isinstance(space, gym.spaces.Discrete) else actions
+
+
+def policy_of(script: Script, agent: Any, env: Any) -> Callable:
+    """The agent without its exploration. Only `env`'s spaces are read."""
+    observation_space, action_space = spaces_of(env)
+    act = partial(agent.act, deterministic=True) if "deterministic" in signature(agent.act).parameters else agent.act
+    first: Any = (0, ...) if isinstance(action_space, gym.spaces.Box) else 0  # a Box's action is always an array
+
+    def policy(observation: Any) -> Any:
+        observations, batched = script.view.to_batch(observation_space, observation)
+        actions = as_env_actions(script, act(observations), action_space)
+        return actions if batched else actions[first]
+
+    return policy
+
+
+def policy_with(script: Script, args: Flags, weights: Arrays, env: Any) -> Callable:
+    with script.framework.building():
+        agent = make_agent(script, args, env)
+    try:
+        check_fit(script.framework.weights(agent), weights)
+    except BadInput as error:
+        raise BadInput(f"{error}; use the copy in the run's folder") from None
+    script.framework.load_weights(agent, weights)
+    return policy_of(script, agent, env)
+
+
+def read_policy(script: Script, path: str | Path, env: Any) -> Callable:
+    return policy_with(script, *read_model(script, path, env), env)
+
+
+# ---- ranges: The ranges of flags, and the check that holds each flag to its own.
+
+# A rule is its wording, then a function that tells whether it holds.
+Count = Annotated[int, "1 or more", lambda value: value >= 1]
+Whole = Annotated[int, "from 0 to 2**32 - 1", lambda value: 0 <= value < 2**32]
+Amount = Annotated[float, "finite and 0 or more", lambda value: 0 <= value < math.inf]
+Positive = Annotated[float, "finite and above 0", lambda value: 0 < value < math.inf]
+Share = Annotated[float, "from 0 to 1", lambda value: 0 <= value <= 1]
+Sizes = Annotated[tuple[int, ...], "1 or more each", lambda sizes: all(size >= 1 for size in sizes)]
+Limit = Annotated[float | None, "above 0, or None", lambda value: value is None or value > 0]
+
+
+def at_most(kind: Any, limit: int) -> Any:
+    """A limit far above real use, past which a typing error would hang the machine."""
+
+    def holds(value: Any) -> bool:
+        return all(part <= limit for part in (value if isinstance(value, tuple | list) else [value]))
+
+    return Annotated[kind, f"at most {limit:,}", holds]
+
+
+def rules_of(kind: Any) -> list[tuple[str, Any]]:
+    pairs = itertools.pairwise(getattr(kind, "__metadata__", ()))
+    return [(wording, holds) for wording, holds in pairs if isinstance(wording, str) and isfunction(holds)]
+
+
+def with_home(args: Flags) -> Flags:
+    """A shell leaves the ~ in `--runs-dir=~/runs` alone."""
+    paths = {name: getattr(args, name) for name in ("runs_dir", "eval", "resume")}
+    return replace(args, **{name: os.path.expanduser(path) for name, path in paths.items() if path is not None})
+
+
+def check_flags(args: Flags, ranges: Mapping[str, Any]) -> Flags:
+    """The flags, with 1e6 for a count made an integer. Rules on a flag's own type come before those in `ranges`."""
+    hints, whole = get_type_hints(type(args), include_extras=True), {}
+    for field in fields(args):
+        value, kind = getattr(args, field.name), hints[field.name]
+        if isinstance(value, float) and int in (kind, getattr(kind, "__origin__", None)):
+            if not value.is_integer():
+                raise BadInput(f"{as_flag(field.name)} must be a whole number, not {value}")
+            value = whole[field.name] = int(value)
+        for wording, holds in rules_of(kind) or rules_of(ranges.get(field.name)):
+            if not holds(value):
+                raise BadInput(f"{as_flag(field.name)} must be {wording}, not {value}")
+    with explaining("""--env-kwargs must be a JSON object, such as '{"name": 1}'"""):
+        json.loads(args.env_kwargs).keys()
+    if getattr(args, "learning_starts", 0) >= args.total_timesteps and not args.eval:
+        warn("nothing will be learned: --learning-starts is not below --total-timesteps")
+    return replace(args, **whole)
+
+
+# ---- logs: TensorBoard events, Weights & Biases and the progress bar. None of them can end a run by failing.
+
+LOG_PERIOD = 1_000  # steps between logs of the losses
+WANDB_PATIENCE_S = 10  # how long a stopped run waits for W&B, whose service may have been stopped with it
+
+
+class Logs:
+    def __init__(self, stack: ExitStack) -> None:
+        self.stack, self.failing = stack, set[str]()
+        self.wandb: Any = None
+
+    @contextmanager
+    def surviving(self, logger: str) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            if logger not in self.failing:
+                warn(f"cannot log to {logger} ({type(error).__name__}: {error}); training goes on")
+            self.failing.add(logger)
+
+    def start_wandb(self, args: Flags, record: dict[str, Any]) -> None:
+        """`record` is read again at the end, for the status and the runtime."""
+        if tags := [tag for tag in os.environ.pop("WANDB_TAGS", "").split(",") if tag.strip()]:
+            os.environ["WANDB_TAGS"] = ",".join(tags)  # W&B reads it too, and rejects an empty tag
+        with explaining("--track needs `pip install wandb`, valid tags, and `wandb login` or WANDB_MODE=offline"):
+            import wandb
+
+            identity = {"id": record["wandb_id"], "resume": "allow", "tags": record["tags"]}
+            self.wandb = wandb.init(project=args.wandb_project_name, entity=args.wandb_entity, **identity)
+            self.stack.callback(self.finish_wandb, record)
+            self.wandb.config.update(record["config"], allow_val_change=True)
+            self.wandb.define_metric("*", step_metric="global_step")
+
+    def finish_wandb(self, record: dict[str, Any]) -> None:
+        finished = record.get("status") == "finished"
+
+        def finish() -> None:
+            with self.surviving("W&B"):
+                self.wandb.summary["runtime_s"] = record.get("runtime_s", 0.0)  # W&B's own clock includes evaluation
+                self.wandb.finish(int(not finished))
+
+        thread = threading.Thread(target=finish, daemon=True)
+        thread.start()
+        thread.join(None if finished and "W&B" not in self.failing else WANDB_PATIENCE_S)
+
+    def open(self, folder: Path, first_step: int) -> None:
+        self.path = folder / f"events.out.tfevents.{time.time():.6f}"
+        self.events = RecordWriter(self.stack.enter_context(self.path.open("wb", buffering=0)))  # a kill loses nothing
+        self.write(file_version="brain.Event:2")
+        self.write(step=first_step, session_log={"status": "START"})  # readers drop what was logged from here on
+        if self.wandb:
+            with self.surviving("W&B"):
+                self.wandb.name = folder.name
+
+    def write(self, **facts: Any) -> None:
+        event = Event(wall_time=time.time(), **facts)
+        if "TensorBoard" not in self.failing:  # readers stop at a torn record
+            with self.surviving("TensorBoard"):
+                self.events.write(event.SerializeToString())
+
+    def log(self, step: int, values: dict[str, float]) -> None:
+        self.write(step=step, summary={"value": [{"tag": tag, "simple_value": values[tag]} for tag in values]})
+        if self.wandb and "W&B" not in self.failing:
+            with self.surviving("W&B"):
+                self.wandb.log(values | {"global_step": step})
+
+
+class Progress:
+    """A bar on a terminal, and elsewhere a line every 30 seconds."""
+
+    def __init__(self, total: int, initial: int) -> None:
+        line = "step {n_fmt}/{total_fmt}, {rate_noinv_fmt}, {remaining} left{postfix}"
+        self.on_terminal = sys.stderr.isatty()
+        output: Any = {} if self.on_terminal else {"file": StringIO(), "mininterval": 30, "bar_format": line}
+        self.bar = tqdm(total=total, initial=initial, unit="step", miniters=1, **output)
+        self.returns: deque[float] = deque(maxlen=100)
+        self.notes: dict[str, float] = {}
+
+    def show(self, name: str, value: float) -> None:
+        self.notes[name] = value
+        self.bar.set_postfix_str(", ".join(f"{key} {note:.1f}" for key, note in self.notes.items()), refresh=False)
+
+    def add_episode(self, episode_return: float) -> None:
+        self.returns.append(episode_return)
+        self.show("return", sum(self.returns) / len(self.returns))
+
+    def move_to(self, step: int) -> None:
+        try:
+            if self.bar.update(step - self.bar.n) and not self.on_terminal:
+                say(self.bar)
+        except OSError:
+            self.bar.disable = True
+
+    def close(self) -> None:
+        with suppress(OSError):
+            self.bar.close()
+
+
+# ---- signals: Stopping on SIGINT, SIGTERM and SIGHUP, even while an environment hangs.
+
+PATIENCE_S = 1.0  # how long an environment may take, after a signal, before it counts as hanging
+
+
+class Signals:
+    """A first signal stops the run at its next `poll`. A second gives up on an environment that does not return.
+
+    Python runs a handler only once the main thread leaves compiled code, so a thread of ours hears signals too. If
+    the handler does not get its turn, that thread calls `rescue` and ends the process.
+    """
+
+    def __init__(self, stack: ExitStack, rescue: Callable[[], None]) -> None:
+        self.number, self.rescue = 0, rescue
+        self.waiting_for = ""  # what the main thread has asked of an environment; the agent is at rest meanwhile
+        self.announced = self.taken_over = False
+        self.over = threading.Event()
+        if threading.current_thread() is not threading.main_thread():  # no other may handle signals
+            return
+        self.numbers = [signal.SIGINT, signal.SIGTERM]
+        if hasattr(signal, "SIGHUP") and signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # nohup ignores it
+            self.numbers.append(signal.SIGHUP)
+        reader, writer = socket.socketpair()
+        stack.enter_context(writer).setblocking(False)
+        stack.callback(self.over.set)
+        stack.callback(signal.set_wakeup_fd, signal.set_wakeup_fd(writer.fileno(), warn_on_full_buffer=False))
+        for number in self.numbers:
+            stack.callback(signal.signal, number, signal.signal(number, self.note) or signal.SIG_DFL)
+        threading.Thread(target=self.watch, args=[reader], daemon=True).start()
+
+    def note(self, number: int, frame: object) -> None:
+        self.number = number
+        if self.announced and self.waiting_for:
+            self.work()
+            raise KeyboardInterrupt
+
+    def poll(self, waiting_for: str) -> None:
+        """Stop if there has been a signal; else note what the environment is about to be asked for."""
+        if self.number:
+            self.work()
+            raise KeyboardInterrupt
+        self.waiting_for = waiting_for
+
+    def work(self) -> None:
+        """The environment has returned, and the agent may change again."""
+        self.waiting_for = ""
+        while self.taken_over:  # the other thread is saving, and will end the process
+            self.over.wait(0.1)
+
+    def hangs(self, seconds: float) -> bool:
+        return not self.over.wait(seconds) and bool(self.waiting_for)
+
+    def watch(self, reader: socket.socket) -> None:
+        with reader:
+            while heard := reader.recv(1):
+                if heard[0] not in self.numbers or not self.hangs(PATIENCE_S * (1 + self.announced)):
+                    continue
+                if not self.announced:
+                    self.announced = True
+                    say(
+                        f"waiting for {self.waiting_for}; signal again (Ctrl-C) to save and stop without it", sys.stderr
+                    )
+                    continue
+                self.taken_over = True
+                if self.waiting_for:
+                    self.number = heard[0]
+                    try:
+                        self.rescue()
+                    finally:
+                        os._exit(128 + heard[0])
+                self.taken_over = False
+
+
+# ---- run: The `run` that an algorithm's loop talks to: it counts steps, logs, checks numbers and saves.
+
+COUNTERS = ("global_step", "visited", "horizon", "updates", "target_updates", "runtime_s")
 
 
 class Run:
-    """A training run's folder, counters, logs and checkpoints. `stack` releases what it opens."""
+    """After a resume it holds the old counters and generator. `stack` releases what it opens."""
 
-    def __init__(self, args: Args, device: str, env: gym.Env, stack: ExitStack) -> None:
-        self.args, self.stack, self.header = args, stack, header(args, env)
-        self.global_step = self.updates = self.target_updates = self.signal = 0
+    folder: Path
+    progress: Progress
+    signals: Signals
+
+    def __init__(self, script: Script, args: Flags, header: dict[str, Any], learner: Learner, stack: ExitStack) -> None:
+        self.script, self.args, self.header, self.learner = script, args, header, learner
+        self.global_step = self.updates = self.target_updates = 0
         self.visited = 0  # the last step handed to the learner; global_step can overshoot the total, and this cannot
         self.horizon = args.total_timesteps  # schedules keep this length when a run is extended
         self.runtime_s, self.consistent = 0.0, True
-        self.losses: dict[str, Any] = {}
-        self.returns, self.lengths = np.zeros(args.num_envs), np.zeros(args.num_envs, int)
-        self.recent_returns: deque[float] = deque(maxlen=100)
         self.rng = np.random.default_rng(args.seed)
-        # Environments take consecutive seeds from this one, so with --seed itself runs 1 and 2 would share most.
-        self.env_seed = int(self.rng.integers(2**30))
+        self.losses: dict[str, Any] = {}  # logged under losses/
+        self.charts: dict[str, float] = {}  # logged under their own names
+        self.returns, self.lengths = np.zeros(args.num_envs), np.zeros(args.num_envs, int)
+        self.watchers = [watcher(script, args) for watcher in script.watchers]
+        self.record: dict[str, Any] = {}
+        self.logs = Logs(stack)
 
-        self.envs = make_envs(args)
-        stack.callback(close_envs, self.envs)
-        self.buffer, gigabytes = make_buffer(args, self.envs)
-        with explaining("cannot build the networks"):
-            self.agent = Agent(args, self.envs.single_observation_space, self.envs.single_action_space)
-        tags = dict.fromkeys(tag.strip() for tag in (*args.tags, *os.environ.get("WANDB_TAGS", "").split(",")))
-        self.record: dict[str, Any] = {"tags": [tag for tag in tags if tag], "wandb_id": os.urandom(8).hex()}
-        if args.resume:
-            self.reopen(args.resume, env)
-        versions = {name: version(name) for name in LIBRARIES}
-        self.record |= self.header | {"device": device, "versions": versions, "eval_returns": []}
-        self.wandb: Any = start_wandb(args, self.record) if args.track else None
-        if self.wandb:
-            stack.callback(lambda: self.wandb.finish(int(self.record.get("status") != "finished")))
-        for number in (signal.SIGINT, signal.SIGTERM):
-            with suppress(ValueError):  # only the main thread may handle signals
-                previous = signal.signal(number, self.note_signal)
-                stack.callback(signal.signal, number, previous)
-        if not args.resume:
-            self.folder = create_folder(args)
-            stack.enter_context(FileLock(self.folder / ".lock"))
-        if self.wandb:
-            self.wandb.name = self.folder.name
+    @cached_property
+    def env_seed(self) -> int:
+        """For a loop that does not draw its own. After a resume it is another, so that the episodes are new."""
+        return int(self.rng.integers(2**30))
+
+    def start(self) -> None:
+        self.save_record("running")
+        self.logs.open(self.folder, self.global_step + 1)
+        self.progress = Progress(self.args.total_timesteps, self.visited)
         self.logged_step, self.saved_at = self.global_step, time.monotonic()
         self.clock_zero = time.monotonic() - self.runtime_s
-        say(f"device {device}, observations {self.envs.single_observation_space.shape}, buffer {gigabytes:.3g} GB")
-
-    def reopen(self, folder: str, env: gym.Env) -> None:
-        self.folder = Path(folder)
-        with explaining(f"{folder} is locked; stop the run that is using it"):
-            self.stack.enter_context(FileLock(self.folder / ".lock", timeout=0))
-        old_args, self.record = read_record(folder, env)
-        for leftover in self.folder.glob("*.partial"):
-            leftover.unlink()
-        if (self.folder / CHECKPOINT).exists():
-            self.load_checkpoint()
-        elif self.record["status"] == "finished":
-            raise ValueError(f"{folder} has finished; only a run with --keep-checkpoint can be extended")
-        total = self.args.total_timesteps
-        if total != old_args.total_timesteps and total <= self.global_step:
-            raise ValueError(f"--total-timesteps must be above the {self.global_step} steps that the run has made")
-        self.env_seed += self.global_step % 2**29  # new episodes, not the first ones again
-
-    def write_event(self, **fields: Any) -> None:
-        try:
-            self.events.write(Event(wall_time=time.time(), **fields).SerializeToString())
-        except OSError as error:
-            fail(f"cannot write the logs in {self.folder} ({error}); make room, then --resume", 1)
 
     def log(self, step: int, values: dict[str, float]) -> None:
-        self.write_event(step=step, summary={"value": [{"tag": tag, "simple_value": values[tag]} for tag in values]})
-        if self.wandb:
-            self.wandb.log(values | {"global_step": step})
+        self.logs.log(step, values)
 
     def advance(self, rewards: np.ndarray, ended: np.ndarray, *observations: np.ndarray) -> range:
         """Count one vector step and log its episodes. Returns the step numbers that the learner has to visit."""
+        self.signals.work()
         self.consistent = False  # until the learner has caught up, nothing may be saved
         self.check_finite("observation", *observations)
         self.check_finite("reward", rewards)
@@ -878,34 +1540,28 @@ class Run:
         for index in ended.nonzero()[0].tolist():
             episode = {"charts/episodic_return": self.returns[index], "charts/episodic_length": self.lengths[index]}
             self.log(self.global_step + index + 1, {tag: value.item() for tag, value in episode.items()})
-            self.recent_returns.append(float(self.returns[index]))
-            self.bar.set_postfix_str(f"return {sum(self.recent_returns) / len(self.recent_returns):.1f}", refresh=False)
+            self.progress.add_episode(float(self.returns[index]))
             self.returns[index] = self.lengths[index] = 0
+        for watcher in self.watchers:
+            watcher(rewards, ended)
         self.global_step += len(rewards)
         first, self.visited = self.visited + 1, min(self.global_step, self.args.total_timesteps)
-        if self.bar.update(self.visited - self.bar.n) and not sys.stderr.isatty():
-            say(self.bar)
+        self.progress.move_to(self.visited)
         return range(first, self.visited + 1)
 
     def continues(self) -> bool:
         """Between vector steps: log, save or stop if it is time to, and say whether steps remain."""
+        self.signals.work()
         self.consistent, self.runtime_s = True, time.monotonic() - self.clock_zero
         step, remain = self.global_step, self.global_step < self.args.total_timesteps
         if step > self.logged_step and (step // LOG_PERIOD > self.logged_step // LOG_PERIOD or not remain):
-            self.log(step, self.read_losses() | {"charts/SPS": step / self.runtime_s})
+            self.log(step, self.read_losses() | self.charts | {"charts/SPS": step / self.runtime_s})
             self.logged_step = step
-        self.stop_if_signalled()
-        if 0 < self.args.checkpoint_seconds <= time.monotonic() - self.saved_at:
+        if 0 < self.args.checkpoint_seconds <= time.monotonic() - self.saved_at and not self.signals.number:
             self.save_checkpoint()
             self.save_record("running")
+        self.signals.poll("the environment's step" if remain else "")
         return remain
-
-    def note_signal(self, number: int, frame: object) -> None:
-        self.signal = number
-
-    def stop_if_signalled(self) -> None:
-        if self.signal:
-            raise KeyboardInterrupt
 
     def read_losses(self) -> dict[str, float]:
         losses = {f"losses/{name}": float(value) for name, value in self.losses.items()}
@@ -918,127 +1574,631 @@ class Run:
             self.read_losses()  # a diverged agent can be the cause of the rest
             fail(f"non-finite {what} after step {self.global_step}", 1)
 
+    def counters(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in COUNTERS}
+
     def save_record(self, status: str) -> None:
-        self.record |= {"status": status} | {name: getattr(self, name) for name in COUNTERS}
-        if self.wandb:
-            self.wandb.summary["runtime_s"] = self.runtime_s  # W&B's own clock includes the evaluation
-        with replacing(self.folder / RECORD) as file:
-            file.write(json.dumps(self.record, indent=2, default=str).encode())
+        self.record |= {"status": status} | self.counters()
+        write_record(self.folder, self.record)
 
     def save_model(self) -> None:
         self.read_losses()
-        self.check_finite("loss or gradient", *agent_arrays(self.agent).values())
+        if self.learner.has_diverged():
+            fail(f"non-finite loss or gradient after step {self.global_step}", 1)
         if self.args.save_model:
-            metadata = {key: json.dumps(value, default=str) for key, value in self.header.items()}
-            with replacing(self.folder / MODEL) as file:
-                file.write(safetensors.numpy.save(policy_weights(self.agent), metadata))
+            write_model(self.folder / MODEL, self.header, self.script.framework.weights(self.learner.agent))
 
     def save_checkpoint(self) -> None:
         self.save_model()
-        state = self.header | {
-            "counters": {name: getattr(self, name) for name in COUNTERS},
-            "buffer": {name: value for name, value in vars(self.buffer).items() if isinstance(value, int | float)},
-            "rng": self.rng.bit_generator.state,
-        }
-        arrays: dict[str, Any] = {f"agent/{name}": array for name, array in agent_arrays(self.agent).items()}
-        # A block of zeros is left out: a new buffer has it already. As bools, the scan stops at the first set byte.
-        arrays |= {name: block for name, block in buffer_blocks(self.buffer).items() if block.view(bool).any()}
-        with replacing(self.folder / CHECKPOINT) as file:
-            np.savez(file, state=json.dumps(state, default=str).encode(), **arrays)
+        state = self.header | {"counters": self.counters(), "rng": self.rng.bit_generator.state}
+        self.learner.save(self.folder / CHECKPOINT, state)
         self.saved_at = time.monotonic()
 
     def load_checkpoint(self) -> None:
-        path = self.folder / CHECKPOINT
-        with explaining(f"cannot load {path}; restore it, or delete it to start over"), np.load(path) as saved:
-            state = json.loads(saved["state"].item())
-            check_resumable(stored_args(state), self.args)
-            vars(self).update({name: state["counters"][name] for name in COUNTERS})
-            vars(self.buffer).update(state["buffer"])
-            self.rng.bit_generator.state = state["rng"]
-            restore_agent(self.agent, under("agent/", saved))
-            for name, block in buffer_blocks(self.buffer).items():
-                if name in saved:
-                    block[:] = saved[name]
+        state = self.learner.load(self.folder / CHECKPOINT, self.args)
+        vars(self).update({name: state["counters"][name] for name in COUNTERS})
+        self.rng.bit_generator.state = state["rng"]
 
-    def train_and_evaluate(self) -> None:
-        args = self.args
-        self.save_record("running")
-        # Unbuffered, so that a kill loses nothing. START tells readers to drop what was logged after the checkpoint.
-        file = (self.folder / f"events.out.tfevents.{time.time():.6f}").open("wb", buffering=0)
-        self.events = RecordWriter(self.stack.enter_context(file))
-        self.write_event(file_version="brain.Event:2")
-        self.write_event(step=self.global_step + 1, session_log={"status": "START"})
 
-        line = "step {n_fmt}/{total_fmt}, {rate_noinv_fmt}, {remaining} left{postfix}"
-        output: Any = {} if sys.stderr.isatty() else {"file": StringIO(), "mininterval": 30, "bar_format": line}
-        with tqdm(total=args.total_timesteps, initial=self.visited, unit="step", miniters=1, **output) as self.bar:
-            train(args, self.envs, self.agent, self.buffer, self)
-        close_envs(self.envs)  # some simulators allow only so many copies at a time
-        if args.keep_checkpoint:
-            self.save_checkpoint()
+# ---- training: One training run from start to end: build it, train, evaluate, and save what can be saved if it is
+# stopped.
+
+COMPILING_S = 2.0  # a first update that takes longer says why
+
+
+class Training:
+    """`env` gives the spaces. Nothing is written to disk until all the rest has been built."""
+
+    def __init__(self, script: Script, args: Flags, device: str, env: Any, stack: ExitStack) -> None:
+        self.script, self.args = script, args
+        spaces = agent_spaces(script, env)
+        self.buffer, size = make_buffer(script, args, *spaces)
+        random.seed(args.seed)  # here, so that what the checks drew changes nothing
+        np.random.seed(args.seed)
+        self.envs = script["make_envs"](args)
+        stack.callback(lambda: close_envs(self.envs, abandon=True))
+        if self.envs.single_observation_space.shape != spaces[0].shape:
+            raise BadInput("make_envs changes the shape of observations, unseen by evaluation; do that in make_env")
+        self.agent = make_agent(script, args, env)
+        header = make_header(script, args, env)
+        self.run = run = Run(script, args, header, Learner(script, self.agent, self.buffer), stack)
+
+        run.record = {"tags": tags_of(args), "wandb_id": os.urandom(8).hex(), "algorithm": algorithm_of(script)}
+        if args.resume:
+            self.reopen(Path(args.resume), env, stack)
+        libraries = (*script.framework.libraries, "numpy", "gymnasium", *script.view.libraries)
+        versions = {name: version(name) for name in libraries}
+        run.record |= header | {"device": device, "versions": versions, "eval_returns": []}
+        if args.track:
+            run.logs.start_wandb(args, run.record)
+        run.signals = Signals(stack, self.rescue)
+        if not args.resume:
+            run.folder = create_folder(args)
+            lock_folder(run.folder, stack, wait_s=10)  # a sweep may be looking at it
+            self.copy_script()
+        say(f"device {device}, observations {spaces[0].shape}, buffer {size / 1e9:.3g} GB")
+
+    def copy_script(self) -> None:
+        if source := source_of(self.script):
+            name = Path(self.script.names.get("__file__", f"{self.script.name}.py")).name
+            with explaining(f"cannot write to {self.run.folder}; check --runs-dir"):
+                (self.run.folder / name).write_text(source, encoding="utf-8")
+
+    def reopen(self, folder: Path, env: Any, stack: ExitStack) -> None:
+        run, total = self.run, self.args.total_timesteps
+        lock_folder(folder, stack)
+        run.folder = folder
+        old_args, run.record = read_record(self.script, str(folder), env, self.args)
+        warn_of_another_algorithm(self.script, folder, run.record)
+        for leftover in folder.glob("*.partial"):
+            leftover.unlink()
+        if (folder / CHECKPOINT).exists():
+            run.load_checkpoint()
+        elif run.record["status"] == "finished":
+            raise BadInput(f"{folder} has finished; only a run with --keep-checkpoint can be extended")
+        if total != old_args.total_timesteps and total <= run.global_step:
+            raise BadInput(f"--total-timesteps must be above the {run.global_step} steps that the run has made")
+
+    def tell_of_compiling(self, over: threading.Event) -> None:
+        run, first_update, seen = self.run, self.run.updates, -1
+        while not over.wait(COMPILING_S / 2) and run.updates <= first_update + 2:
+            if seen == run.global_step and not run.consistent:
+                say("compiling: the first updates take a while", sys.stderr)
+                return
+            seen = run.global_step
+
+    def train(self) -> None:
+        run, over = self.run, threading.Event()
+        run.start()
+        with closing(run.progress), ExitStack() as stack:
+            if self.script.framework.compiles(self.args):
+                stack.callback(over.set)
+                threading.Thread(target=self.tell_of_compiling, args=[over], daemon=True).start()
+            run.signals.poll("the environment's reset")
+            self.script["train"](self.args, self.envs, self.agent, self.buffer, run)
+        run.signals.work()
+        if self.args.keep_checkpoint:
+            run.save_checkpoint()
         else:
-            self.save_model()
+            run.save_model()
+        run.signals.poll("the environments to close")
+        close_envs(self.envs)  # some simulators allow only so many copies at a time
 
-        with closing(make_eval_env(args)) as env:
-            policy = make_policy(args, policy_weights(self.agent), *spaces_of(env))
-            returns = self.record["eval_returns"] = evaluate(args, env, policy, self.folder, self.stop_if_signalled)
+    def finish(self) -> None:
+        run, args = self.run, self.args
+        with closing(self.script["make_eval_env"](args)) as env:
+            policy = policy_of(self.script, self.agent, env)
+            returns = evaluate(args, env, policy, run.folder, lambda: run.signals.poll("the evaluation's step"))
+        run.signals.work()
+        run.record["eval_returns"] = returns
         for index, value in enumerate(returns):
-            self.log(self.global_step + index + 1, {"eval/episodic_return": value})
-        self.save_record("finished")
+            run.log(run.global_step + index + 1, {"eval/episodic_return": value})
+        run.save_record("finished")
         if not args.keep_checkpoint:
-            (self.folder / CHECKPOINT).unlink(missing_ok=True)
+            (run.folder / CHECKPOINT).unlink(missing_ok=True)
         if returns:
             say(f"evaluation: {np.mean(returns):.1f} +- {np.std(returns):.1f} over {len(returns)} episodes")
-        say(f"run folder: {self.folder}")
+        say(f"run folder: {run.folder}")
+
+    def save_for_resume(self) -> None:
+        self.run.save_checkpoint()
+        folder, file = str(self.run.folder), self.script.names.get("__file__")
+        command = shlex.join([sys.executable, file, "--resume", folder]) if file else f"main(Args(resume={folder!r}))"
+        say(f"checkpoint saved at step {self.run.global_step}; resume with: {command}", sys.stderr)
+
+    def rescue(self) -> None:
+        """Called on another thread, while the main one hangs in an environment."""
+        try:
+            if self.run.record["status"] == "running":
+                self.save_for_resume()
+                self.run.save_record("interrupted")
+        finally:
+            kill_workers(self.envs)
 
     def execute(self) -> None:
-        """Train and evaluate; on a signal or a failure, save what can be saved and record what happened."""
+        run = self.run
         try:
-            self.train_and_evaluate()
+            self.train()
+            self.finish()
         except BaseException as error:
-            status = "failed"
+            status, hung = "failed", run.signals.announced
+            run.signals.work()
             try:
-                if self.consistent and not isinstance(error, Exit):
-                    self.save_checkpoint()
-                    command = shlex.join([sys.executable, __file__, "--resume", str(self.folder)])
-                    say(f"checkpoint saved at step {self.global_step}; resume with: {command}", sys.stderr)
-                    if self.signal:  # also when it reached the workers, and their death came first
+                if run.consistent and not isinstance(error, Exit):
+                    self.save_for_resume()
+                    if run.signals.number:  # also when it reached the workers, and their death came first
                         status = "interrupted"
-                        raise Exit(128 + self.signal) from None
+                        raise Exit(128 + run.signals.number) from None
                     if isinstance(error, SystemExit):
                         raise RuntimeError("the environment called sys.exit") from error
                 raise
             finally:
-                self.save_record(status)
+                run.save_record(status)
+                run.signals.waiting_for = "the environments to close"
+                with suppress(KeyboardInterrupt):
+                    close_envs(self.envs, abandon=hung)
+                run.signals.work()
 
 
-def changed_flags(old: Args, new: Args) -> set[str]:
-    old_values, new_values = (json.loads(json.dumps(asdict(args), default=str)) for args in (old, new))
-    return {name for name in old_values if old_values[name] != new_values[name]}
+# ---- commands: What `main` does with its flags: train, resume or evaluate.
 
 
-def check_resumable(old: Args, new: Args) -> None:
-    if changed := changed_flags(old, new) - RESUME_FLAGS - {"resume"}:
-        flags = [" ".join(f"--{name.replace('_', '-')}" for name in sorted(names)) for names in (changed, RESUME_FLAGS)]
-        raise ValueError("{} cannot change on a resume; only {} can".format(*flags))
+@contextmanager
+def refusing_bad_input() -> Iterator[None]:
+    """An algorithm refuses a flag with a ValueError that begins with it. Any other error keeps its traceback."""
+    try:
+        yield
+    except ValueError as error:
+        if not isinstance(error, BadInput) and not str(error).startswith("--"):
+            raise
+        fail(error, 2)
 
 
-def with_stored_flags(args: Args, given: Collection[str]) -> Args:
-    """For --eval and --resume: the stored run's flags, overridden by those that the user gave."""
-    overrides = {name: getattr(args, name) for name in changed_flags(Args(), args) | (vars(args).keys() & given)}
-    if args.eval is not None and args.resume is not None:
-        raise ValueError("--eval and --resume exclude each other; give one")
-    if args.eval is not None:
-        stored = read_model(args.eval)[0]
-        if args.eval_episodes == 0:
-            raise ValueError("--eval needs --eval-episodes of 1 or more")
-        stored = replace(stored, capture_video=False, eval_episodes=stored.eval_episodes or args.eval_episodes)
-        return replace(stored, **overrides)
-    if args.resume is not None:
-        stored = read_record(args.resume)[0]
-        args = replace(stored, **overrides)
-        check_resumable(stored, args)
-    return args
+def warn_of_an_idle_gpu(script: Script, args: Flags, device: str) -> None:
+    hidden = os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1") or os.environ.get("JAX_PLATFORMS") == "cpu"
+    if args.cuda and device == "cpu" and not hidden and shutil.which("nvidia-smi"):
+        warn(f"not using the GPU; install {script.framework.libraries[0]} for CUDA, or pass --no-cuda")
+
+
+def has_finished(script: Script, args: Flags) -> bool:
+    stored, record = read_record(script, args.resume, given=args)
+    return record["status"] == "finished" and args.total_timesteps == stored.total_timesteps
+
+
+def evaluate_model(script: Script, args: Flags, env: object) -> Path:
+    folder = Path(args.eval) if Path(args.eval).is_dir() else Path(args.eval).parent
+    policy = policy_with(script, args, read_model(script, args.eval, env, args)[1], env)
+    if args.capture_video:
+        with explaining(f"cannot write videos to {folder}"):
+            (folder / "videos").mkdir(exist_ok=True)
+    returns = evaluate(args, env, policy, folder)  # type: ignore[arg-type]
+    say(json.dumps({"mean_return": float(np.mean(returns)), "returns": returns}))
+    return folder
+
+
+def run_script(script: Script, args: Flags, given: Collection[str]) -> Path:
+    with ExitStack() as stack:
+        with refusing_bad_input():
+            args = check_flags(with_stored_flags(script, with_home(args), given), script.ranges)
+            if args.resume and has_finished(script, args):
+                say(f"{args.resume} has finished already; a larger --total-timesteps extends it")
+                return Path(args.resume)
+            seed_globals(args.seed)
+            device = script.framework.set_up(args, script.names, stack)
+            warn_of_an_idle_gpu(script, args, device)
+            with closing(script["make_eval_env"](args)) as env:
+                if args.capture_video:
+                    try_video(env)
+                if args.eval:
+                    return evaluate_model(script, args, env)
+            training = Training(script, args, device, env, stack)
+        training.execute()
+        return training.run.folder
+
+
+# ---- environments: Making one environment, and refusing one that the algorithm cannot use.
+
+
+def is_image(space: Any) -> bool:
+    return isinstance(space, gym.spaces.Box) and space.dtype == np.uint8 and len(space.shape) in (2, 3)
+
+
+def is_large_image(space: Any) -> bool:
+    return is_image(space) and sorted(space.shape)[-2] >= 32
+
+
+def is_atari_id(env_id: str) -> bool:
+    """Whether ALE has such a game. Its package is searched and not imported, which would take a flat script time."""
+    match = re.fullmatch(r"(?:ale_py:)?(ALE/)?([A-Za-z0-9]+?)(NoFrameskip|Deterministic)?-v[045]", env_id)
+    if match is None or match[1] or match[3]:
+        return match is not None
+    spec = importlib.util.find_spec("ale_py")
+    roms = os.listdir(os.path.join(os.path.dirname(spec.origin), "roms")) if spec and spec.origin else []
+    return f"{match[2].lower()}.bin" in [rom.replace("_", "") for rom in roms]
+
+
+def actions_taken_by(agent: type) -> Any:
+    """The class of action space that the agent's annotation names; any space if it names none."""
+    kind = list(signature(agent, eval_str=True).parameters.values())[2].annotation
+    return kind if isinstance(kind, type) and issubclass(kind, gym.Space) else gym.Space
+
+
+def with_settings(args: Flags, **settings: Any) -> Flags:
+    return replace(args, env_kwargs=json.dumps(json.loads(args.env_kwargs) | settings))
+
+
+@dataclass
+class EnvMaker:
+    """The algorithm's `make_env`, checked. It is small, since every worker of --async-envs is sent a copy."""
+
+    make_plain: Callable[[Flags], gym.Env]
+    view: View
+    actions: Any  # the class of action space that the agent takes
+    scripts: Mapping[tuple[str, str], str]  # which script to advise for a kind of observation and of action
+
+    def __call__(self, args: Flags, render: bool = False) -> gym.Env:
+        if ":" in args.env_id and os.getcwd() not in sys.path:
+            sys.path.append(os.getcwd())
+        env = self.make(args)
+        if render and "rgb_array" in env.metadata.get("render_modes", ()):
+            env.close()
+            env = self.make(with_settings(args, render_mode="rgb_array"))
+        if problem := self.view.problem(env) or self.action_problem(env.action_space):
+            env.close()
+            raise BadInput(problem + self.advice(env))
+        return env
+
+    def make(self, args: Flags) -> gym.Env:
+        """A wrong id, a missing package or an unknown argument is bad input. Any other error keeps its traceback."""
+        try:
+            return self.make_plain(args)
+        except (gym.error.Error, ModuleNotFoundError, TypeError) as error:
+            module, settings = args.env_id.rpartition(":")[0], json.loads(args.env_kwargs)
+            missing = getattr(error.__cause__ or error, "name", None)
+            if isinstance(error, TypeError):
+                if not any(f"keyword argument '{name}'" in str(error) for name in settings):
+                    raise
+                advice = "check --env-kwargs"
+            elif isinstance(error, ModuleNotFoundError) and not f"{module}.".startswith(f"{missing}."):
+                raise
+            else:
+                advice = "check --env-id"
+            if self.view.kind != "images" and is_atari_id(args.env_id):
+                advice += f"; for Atari use {self.scripts['images', 'Discrete']}"
+            raise BadInput(f"cannot make {args.env_id}; {advice} ({type(error).__name__}: {error})") from error
+
+    def action_problem(self, space: Any) -> str | None:
+        if not isinstance(space, self.actions):
+            return f"this script needs {self.actions.__name__} actions, not {space}"
+        if self.actions is gym.spaces.Box and space.dtype.kind != "f":
+            return f"this script needs Box actions of floats, not {space}"
+        if self.actions is gym.spaces.Box and not space.is_bounded():
+            return f"this script needs finite action bounds, not {space}; use finite bounds in the environment"
+        return None
+
+    def advice(self, env: gym.Env) -> str:
+        """Another script, but only one that would take this environment."""
+        observations, actions = env.observation_space, env.action_space
+        kind = "images" if is_large_image(observations) else "vectors"
+        if (kind, type(actions)) == (self.view.kind, self.actions) or not observations.is_np_flattenable:
+            return ""
+        if isinstance(actions, gym.spaces.Box) and not (actions.is_bounded() and np.dtype(actions.dtype).kind == "f"):
+            return ""
+        script = self.scripts.get((kind, type(actions).__name__))
+        return f"; use {script}" if script else f"; no script takes {kind} with {type(actions).__name__} actions"
+
+
+# ---- flags: The flags that the runtime adds to an algorithm's own, and the command line.
+
+
+@dataclass
+class ServiceFlags:
+    async_envs: bool = False  # give each environment a process, for slow simulators (Atari has its own threads)
+    wandb_project_name: str = "cleanRL"  # the W&B project
+    wandb_entity: str | None = None  # the W&B team or user
+    cuda: bool = True  # use a GPU if there is one
+
+
+@dataclass
+class RunFlags:
+    save_model: bool = True  # write model.safetensors
+    eval_episodes: Whole = 10  # episodes of evaluation after training; 0 skips it
+    capture_video: bool = False  # record the evaluation
+    eval: str | None = None  # do not train: evaluate this model or run folder
+    resume: str | None = None  # carry on with this run folder
+    checkpoint_seconds: Amount = 1800.0  # time between checkpoints; 0 writes one only when the run is stopped
+    keep_checkpoint: bool = False  # keep a final checkpoint, so that the run can be extended
+
+
+def with_flags(own: type, *groups: type) -> type:
+    """A dataclass that inherits the algorithm's flags and those of `groups`.
+
+    Programs may pass flags by position, so each keeps its place, and those that came later go last.
+    """
+    added = [field.name for group in groups for field in fields(group)]
+    names = [field.name for field in fields(own) if field.name not in added] + added
+    names.remove("async_envs")
+    names.insert(names.index("num_envs") + 1, "async_envs")
+    names.sort(key=lambda name: name in LATER_FLAGS)
+    order = make_dataclass("Order", [(name, Any, None) for name in names])  # a field stays where a base first has it
+    return dataclass(type("Args", (own, *groups, order), {"__module__": own.__module__, "__doc__": own.__doc__}))
+
+
+def whole_number(words: list[str]) -> int:
+    """An integer, which may be typed as 1e6 or 2.5e5."""
+    if not re.fullmatch(r"\s*[-+]?\d[\d_]*(\.\d*)?([eE][-+]?\d\d?)?\s*", words[0]):
+        raise ValueError(f"{words[0]!r} is not a whole number; write one as 1000000, 1_000_000 or 1e6")
+    if (number := Decimal(words[0])) != int(number):
+        raise ValueError(f"{words[0]!r} is not a whole number")
+    return int(number)
+
+
+def plain_switches(words: list[str], switches: set[str]) -> list[str]:
+    """Turn `--track True` and `--cuda=False`, as older CleanRL commands have them, into `--track` and `--no-cuda`."""
+    truths = dict.fromkeys(["true", "yes", "on", "1"], "--") | dict.fromkeys(["false", "no", "off", "0"], "--no-")
+    plain, rest = [], list(words)
+    while rest:
+        word = rest.pop(0)
+        flag, equals, value = word.partition("=")
+        value = value if equals else "".join(rest[:1])
+        if flag.startswith("--") and flag[2:].replace("-", "_") in switches and value.lower() in truths:
+            word, rest = truths[value.lower()] + flag[2:], rest if equals else rest[1:]
+        plain.append(word)
+    return plain
+
+
+def parse_command_line(flags: Any, words: list[str] | None = None, default: Any = None) -> tuple[Any, list[str]]:
+    """The flags, and the names of those that were typed."""
+    switches = {field.name for field in fields(flags) if isinstance(field.default, bool)}
+    words = plain_switches(sys.argv[1:] if words is None else words, switches)
+    registry = tyro.constructors.ConstructorRegistry()
+    integer = tyro.constructors.PrimitiveConstructorSpec(
+        nargs=1,
+        metavar="INT",
+        instance_from_str=whole_number,
+        is_instance=lambda value: isinstance(value, int),
+        str_from_instance=lambda value: [str(value)],
+    )
+    registry.primitive_rule(lambda info: integer if info.type is int else None)
+    args = tyro.cli(flags, args=words, registry=registry, default=default or tyro.MISSING_NONPROP)
+    typed = [re.split("[=.]", word[2:])[0].replace("-", "_") for word in words if word.startswith("--")]
+    return args, typed + [name.removeprefix("no_") for name in typed]
+
+
+# ---- threads: When more threads slow an update down.
+
+
+def is_small(args: Flags) -> bool:
+    """Whether an update is so little work that handing parts of it to other threads costs more than it saves."""
+    return (
+        hasattr(args, "hidden_sizes") and getattr(args, "batch_size", 1) * max(args.hidden_sizes, default=0) ** 2 < 4e6
+    )
+
+
+# ---- on_torch: The runtime's side of torch.
+
+
+@dataclass
+class TorchFlags:
+    torch_deterministic: bool = True  # restrict cuDNN to deterministic kernels
+    compile: bool = False  # pass the losses through torch.compile
+
+
+class Torch:
+    libraries: tuple[str, ...] = ("torch",)
+    device = torch.device("cpu")
+
+    def set_up(self, args: Flags, names: dict[str, Any], stack: ExitStack) -> str:
+        torch.manual_seed(args.seed)
+        torch.backends.cudnn.deterministic = args.torch_deterministic
+        if args.compile:
+            losses = {name: value for name, value in names.items() if name.endswith("_loss") and isfunction(value)}
+            stack.callback(names.update, losses)
+            names.update({name: torch.compile(loss) for name, loss in losses.items()})
+        self.device = torch.device("cuda" if args.cuda and torch.cuda.is_available() else "cpu")
+        if self.device.type == "cuda":
+            return torch.cuda.get_device_name()
+        torch.set_flush_denormal(True)  # Adam's moments for idle units decay below 1e-38, where CPUs are very slow
+        stack.callback(torch.set_flush_denormal, False)
+        np.empty(30_000_000, np.uint8)  # once glibc has freed a large block, it keeps smaller ones for reuse
+        if is_small(args) and "OMP_NUM_THREADS" not in os.environ:
+            stack.callback(torch.set_num_threads, torch.get_num_threads())
+            torch.set_num_threads(1)
+        return "cpu"
+
+    def compiles(self, args: Flags) -> bool:
+        return args.compile
+
+    def building(self) -> AbstractContextManager:
+        return torch.random.fork_rng(devices=[])
+
+    def weights(self, agent: Any) -> Arrays:
+        return {name: tensor.cpu().contiguous().numpy() for name, tensor in agent.policy.state_dict().items()}
+
+    def load_weights(self, agent: Any, weights: Arrays) -> None:
+        agent.policy.load_state_dict({name: torch.tensor(array) for name, array in weights.items()})
+
+    def random_state(self) -> Arrays:
+        state = {"agent/rng/cpu": torch.get_rng_state().numpy()}
+        return state | ({"agent/rng/cuda": torch.cuda.get_rng_state().numpy()} if self.device.type == "cuda" else {})
+
+    def set_random_state(self, arrays: Mapping[str, np.ndarray]) -> None:
+        torch.set_rng_state(torch.tensor(arrays["agent/rng/cpu"]))
+        if self.device.type == "cuda" and "agent/rng/cuda" in arrays:
+            torch.cuda.set_rng_state(torch.tensor(arrays["agent/rng/cuda"]))
+
+    def stored_name(self, path: str) -> str:
+        return path
+
+    def is_constant(self, value: Any) -> bool:
+        return isinstance(value, torch.device | torch.dtype | torch.memory_format)
+
+    def to_array(self, value: Any) -> tuple[np.ndarray, Any] | None:
+        if not isinstance(value, torch.Tensor):
+            return None
+        array = (value.float() if value.dtype == torch.bfloat16 else value).detach().cpu().numpy()  # NumPy has no such
+        return array, {"bfloat16": value.dtype == torch.bfloat16, "on_cpu": value.is_cpu}
+
+    def from_array(self, array: np.ndarray, note: Any, live: Any) -> torch.Tensor:
+        tensor = torch.tensor(array, dtype=torch.bfloat16 if note and note["bfloat16"] else None)
+        if not isinstance(live, torch.Tensor):
+            return tensor if note and note["on_cpu"] else tensor.to(self.device)
+        if (live.shape, live.dtype) != (tensor.shape, tensor.dtype):
+            return tensor.to(live.device)
+        live.detach().copy_(tensor)  # in place, since an optimizer may hold it
+        return live
+
+    def get_state(self, value: Any) -> dict[str, Any] | None:
+        if isinstance(value, torch.nn.Module):
+            return value.state_dict() | {key: getattr(*place) for key, place in loose_attributes(value).items()}
+        if isinstance(value, torch.optim.Optimizer):
+            settings = [{key: group[key] for key in group if key != "params"} for group in value.param_groups]
+            return {str(index): state for index, state in value.state_dict()["state"].items()} | {"settings": settings}
+        return {"state": value.get_state()} if isinstance(value, torch.Generator) else None
+
+    def set_state(self, value: Any, state: dict[str, Any]) -> None:
+        if isinstance(value, torch.Generator):
+            value.set_state(state["state"])
+        elif isinstance(value, torch.nn.Module):
+            for key in [key for key in state if key.startswith("+")]:
+                owner, _, name = key[1:].rpartition(".")
+                setattr(value.get_submodule(owner), name, state.pop(key))
+            value.load_state_dict(state)
+        else:
+            for group, settings in zip(value.param_groups, state["settings"], strict=True):
+                group.update(settings)
+            for index, weight in enumerate(weight for group in value.param_groups for weight in group["params"]):
+                for name, moment in state.get(str(index), {}).items():
+                    value.state[weight][name] = beside(weight, moment)
+
+
+def loose_attributes(network: torch.nn.Module) -> dict[str, tuple[Any, str]]:
+    """What `state_dict` leaves out, such as a counter or a buffer that is not persistent. Their keys begin with +."""
+    bare, places = vars(torch.nn.Module()).keys() - {"training"}, dict[str, tuple[Any, str]]()
+    for prefix, module in network.named_modules():
+        ours = not type(module).__module__.startswith("torch.")  # the attributes of torch's layers are settings
+        names = [name for name in vars(module) if name not in bare and (ours or name == "training")]
+        places |= {f"+{prefix}.{name}": (module, name) for name in (*names, *module._non_persistent_buffers_set)}
+    return places
+
+
+def beside(weight: torch.Tensor, moment: Any) -> Any:
+    """Fused Adam walks raw memory, so a moment must be laid out exactly like its weight."""
+    if not isinstance(moment, torch.Tensor):
+        return moment
+    return torch.empty_like(weight).copy_(moment) if moment.shape == weight.shape else moment.to(weight.device)
+
+
+# ---- vectors: Observations as flat vectors.
+
+
+class Vectors:
+    kind = "vectors"
+    libraries: tuple[str, ...] = ()
+
+    def problem(self, env: Any) -> str | None:
+        if is_large_image(env.observation_space):
+            return f"the observations are images, {env.observation_space}"
+        if not env.observation_space.is_np_flattenable:
+            return f"cannot flatten the observations, {env.observation_space}; wrap them to have a fixed size"
+        return None
+
+    def making_envs(self, script: Script, args: Flags) -> AbstractContextManager:
+        return nullcontext()
+
+    def make_eval_env(self, script: Script, args: Flags) -> gym.Env:
+        return script["make_env"](args, args.capture_video)
+
+    def agent_space(self, space: Any) -> gym.Space:
+        return gym.spaces.Box(-np.inf, np.inf, (gym.spaces.flatdim(space),))
+
+    def to_batch(self, space: Any, observation: Any) -> tuple[np.ndarray, bool]:
+        return np.array(gym.spaces.flatten(space, observation), np.float32)[None], False
+
+
+# ---- support: For a distributional agent, whose returns must lie between --v-min and --v-max.
+
+
+class SupportWatch:
+    """Warns once if an episode's discounted return is outside the support, where the network cannot express it."""
+
+    def __init__(self, script: Script, args: Flags) -> None:
+        if not -math.inf < args.v_min < args.v_max < math.inf:
+            raise BadInput(f"--v-min must be below --v-max and both finite, not {args.v_min} and {args.v_max}")
+        self.args, self.warned = args, False
+        self.clipped = "atari_game" in script.names and script["atari_game"](args.env_id) is not None
+        self.returns, self.discounts = np.zeros(args.num_envs), np.ones(args.num_envs)
+
+    def __call__(self, rewards: np.ndarray, ended: np.ndarray) -> None:
+        self.returns += self.discounts * (np.sign(rewards) if self.clipped else rewards)
+        self.discounts *= self.args.gamma
+        for index in ended.nonzero()[0]:
+            if not (self.warned or self.args.v_min - 1e-6 <= self.returns[index] <= self.args.v_max + 1e-6):
+                problem = f"a discounted return of {self.returns[index]:.4g} does not fit the support"
+                warn(f"{problem}; widen --v-min and --v-max")
+                self.warned = True
+            self.returns[index], self.discounts[index] = 0, 1
+
+
+# ---- main: The algorithm and the runtime, joined.
+
+__all__ = ["Args", "load_policy", "main", "make_envs"]
+Args = with_flags(Args, ServiceFlags, TorchFlags, RunFlags)
+RANGES = {
+    "num_envs": at_most(Count, 16_384),
+    "seed": Whole,
+    "total_timesteps": Count,
+    "hidden_sizes": at_most(Sizes, 16_384),
+    "learning_rate": Amount,
+    "max_grad_norm": Limit,
+    "gamma": Share,
+    "buffer_size": Count,
+    "batch_size": at_most(Count, 1_048_576),
+    "learning_starts": Whole,
+    "train_frequency": Count,
+    "gradient_steps": Count,
+    "target_network_frequency": Count,
+    "tau": Share,
+    "start_e": Share,
+    "end_e": Share,
+    "exploration_fraction": Amount,
+    "noisy_std": Amount,
+    "n_step": at_most(Count, 10_000),
+    "n_atoms": at_most(Annotated[int, "2 or more", lambda value: value >= 2], 10_000),
+    "prioritized_replay_alpha": Share,
+    "prioritized_replay_beta": Share,
+    "prioritized_replay_eps": Positive,
+}
+SCRIPT_FOR = {
+    ("vectors", "Discrete"): "rainbow.py",
+    ("images", "Discrete"): "rainbow_atari.py",
+    ("vectors", "Box"): "sac_continuous.py",
+}
+STOCK = ["b4ee87d91b5c4aff", "ccce244a776c71e3"]
+runtime = Script(globals(), Torch(), Vectors(), RANGES, STOCK, [SupportWatch])
+make_checked_env = EnvMaker(make_env, runtime.view, actions_taken_by(Agent), SCRIPT_FOR)
+make_joined_envs = make_envs
+
+
+def make_env(args: Args, render: bool = False) -> Any:
+    """The algorithm's `make_env`, checked."""
+    return make_checked_env(args, render)
+
+
+def make_envs(args: Args) -> Any:
+    """The algorithm's `make_envs`, with --async-envs."""
+    with runtime.view.making_envs(runtime, args):
+        return make_joined_envs(args, partial(vectorize, args))
+
+
+def make_eval_env(args: Args) -> Any:
+    """The one environment on which a policy is evaluated."""
+    return runtime.view.make_eval_env(runtime, args)
+
+
+def load_policy(path: str | Path, env: Any) -> Callable:
+    """The policy in a model file or run folder, as `action = policy(observation)`. Only `env`'s spaces are read."""
+    return read_policy(runtime, path, env)
 
 
 def main(args: Args, given: Collection[str] = ()) -> Path:
@@ -1046,42 +2206,8 @@ def main(args: Args, given: Collection[str] = ()) -> Path:
 
     With `resume` or `eval`, a field left at its default takes the stored run's value, unless `given` names it.
     """
-    with ExitStack() as stack, ExitStack() as env_stack:
-        try:
-            args = with_stored_flags(args, given)
-            check_flags(args)
-            if args.resume:
-                stored, record = read_record(args.resume)
-                if record["status"] == "finished" and args.total_timesteps == stored.total_timesteps:
-                    say(f"{args.resume} has finished already; a larger --total-timesteps extends it")
-                    return Path(args.resume)
-            seed_globals(args.seed)
-            device = set_up_framework(args, stack)
-            if args.cuda and device == "cpu" and shutil.which("nvidia-smi"):
-                say(f"warning: not using the GPU; install {LIBRARIES[0]} for CUDA, or pass --no-cuda", sys.stderr)
-            env = env_stack.enter_context(closing(make_eval_env(args)))
-            if args.capture_video:  # find out now, not after hours of training
-                env.reset(seed=0)
-                with TemporaryDirectory() as scratch:
-                    open_video(env, Path(scratch, "trial.mp4")).close()
-            if args.eval:
-                folder = Path(args.eval) if Path(args.eval).is_dir() else Path(args.eval).parent
-                policy = make_policy(args, read_model(args.eval, env)[1], *spaces_of(env))
-                if args.capture_video:
-                    (folder / "videos").mkdir(exist_ok=True)
-            else:
-                env_stack.close()  # the run needs only the spaces of `env`
-                run = Run(args, device, env, stack)
-        except (ValueError, OSError) as error:
-            fail(error, 2)
-        if args.eval:
-            returns = evaluate(args, env, policy, folder)
-            say(json.dumps({"mean_return": float(np.mean(returns)), "returns": returns}))
-            return folder
-        run.execute()
-        return run.folder
+    return run_script(runtime, args, given)
 
 
-if __name__ == "__main__":
-    typed = [word[2:].split("=")[0].replace("-", "_").removeprefix("no_") for word in sys.argv if word.startswith("--")]
-    main(tyro.cli(Args), typed)
+if __name__ == "__main__" and "__file__" in globals():  # a notebook has no file: there, call main(Args(...))
+    main(*parse_command_line(Args))

@@ -1,0 +1,72 @@
+"""What `main` does with its flags: train, resume or evaluate."""
+
+import json
+import os
+import shutil
+from collections.abc import Collection, Iterator
+from contextlib import ExitStack, closing, contextmanager
+from pathlib import Path
+
+import numpy as np
+
+from .errors import BadInput, explaining, fail, say, warn
+from .evaluation import evaluate, try_video
+from .interface import Flags, Script
+from .policies import policy_with
+from .ranges import check_flags, with_home
+from .stored import read_model, read_record, with_stored_flags
+from .training import Training
+from .workers import seed_globals
+
+
+@contextmanager
+def refusing_bad_input() -> Iterator[None]:
+    """An algorithm refuses a flag with a ValueError that begins with it. Any other error keeps its traceback."""
+    try:
+        yield
+    except ValueError as error:
+        if not isinstance(error, BadInput) and not str(error).startswith("--"):
+            raise
+        fail(error, 2)
+
+
+def warn_of_an_idle_gpu(script: Script, args: Flags, device: str) -> None:
+    hidden = os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1") or os.environ.get("JAX_PLATFORMS") == "cpu"
+    if args.cuda and device == "cpu" and not hidden and shutil.which("nvidia-smi"):
+        warn(f"not using the GPU; install {script.framework.libraries[0]} for CUDA, or pass --no-cuda")
+
+
+def has_finished(script: Script, args: Flags) -> bool:
+    stored, record = read_record(script, args.resume, given=args)
+    return record["status"] == "finished" and args.total_timesteps == stored.total_timesteps
+
+
+def evaluate_model(script: Script, args: Flags, env: object) -> Path:
+    folder = Path(args.eval) if Path(args.eval).is_dir() else Path(args.eval).parent
+    policy = policy_with(script, args, read_model(script, args.eval, env, args)[1], env)
+    if args.capture_video:
+        with explaining(f"cannot write videos to {folder}"):
+            (folder / "videos").mkdir(exist_ok=True)
+    returns = evaluate(args, env, policy, folder)  # type: ignore[arg-type]
+    say(json.dumps({"mean_return": float(np.mean(returns)), "returns": returns}))
+    return folder
+
+
+def run_script(script: Script, args: Flags, given: Collection[str]) -> Path:
+    with ExitStack() as stack:
+        with refusing_bad_input():
+            args = check_flags(with_stored_flags(script, with_home(args), given), script.ranges)
+            if args.resume and has_finished(script, args):
+                say(f"{args.resume} has finished already; a larger --total-timesteps extends it")
+                return Path(args.resume)
+            seed_globals(args.seed)
+            device = script.framework.set_up(args, script.names, stack)
+            warn_of_an_idle_gpu(script, args, device)
+            with closing(script["make_eval_env"](args)) as env:
+                if args.capture_video:
+                    try_video(env)
+                if args.eval:
+                    return evaluate_model(script, args, env)
+            training = Training(script, args, device, env, stack)
+        training.execute()
+        return training.run.folder

@@ -1,0 +1,57 @@
+"""Messages and exits."""
+
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, NoReturn
+
+
+class BadInput(ValueError):
+    """Something that the user can mend without reading code. `main` reports it in a line, with no traceback."""
+
+
+class Exit(SystemExit):
+    """This script's own exits, as opposed to an environment that calls sys.exit."""
+
+
+class Failure(Exit, Exception):
+    """Bad input (code 2) or a failed run (code 1). `except Exception` catches it too; a stop by signal it does not."""
+
+    def __init__(self, message: str, code: int) -> None:
+        super().__init__(message, code)
+        self.code = code
+
+    def __str__(self) -> str:
+        return self.args[0]
+
+
+def say(message: object, file: Any = None) -> None:
+    """Print, and carry on if the reader has gone: Ctrl-C ends the `tee` in a pipe first, and terminals get closed."""
+    try:
+        print(message, file=file, flush=True)
+    except OSError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), (file or sys.stdout).fileno())
+
+
+def warn(message: object) -> None:
+    say(f"warning: {message}", sys.stderr)
+
+
+def fail(message: object, code: int) -> NoReturn:
+    say(f"error: {message}", sys.stderr)
+    raise Failure(str(message), code)
+
+
+@contextmanager
+def explaining(problem: str) -> Iterator[None]:
+    """Report any failure as bad input. Not for an algorithm's or an environment's code, which keeps its traceback."""
+    try:
+        yield
+    except Exception as error:
+        cause = error if isinstance(error, BadInput) else f"{type(error).__name__}: {error}"
+        raise BadInput(f"{problem} ({cause})") from error
+
+
+def as_flag(name: str) -> str:
+    return f"--{name.replace('_', '-')}"

@@ -1,0 +1,127 @@
+"""The `run` that an algorithm's loop talks to: it counts steps, logs, checks numbers and saves."""
+
+import math
+import time
+from contextlib import ExitStack
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from .checkpoints import Learner, write_model
+from .errors import fail
+from .folder import write_record
+from .interface import Flags, Script
+from .logs import LOG_PERIOD, Logs, Progress
+from .signals import Signals
+from .stored import CHECKPOINT, MODEL
+
+COUNTERS = ("global_step", "visited", "horizon", "updates", "target_updates", "runtime_s")
+
+
+class Run:
+    """After a resume it holds the old counters and generator. `stack` releases what it opens."""
+
+    folder: Path
+    progress: Progress
+    signals: Signals
+
+    def __init__(self, script: Script, args: Flags, header: dict[str, Any], learner: Learner, stack: ExitStack) -> None:
+        self.script, self.args, self.header, self.learner = script, args, header, learner
+        self.global_step = self.updates = self.target_updates = 0
+        self.visited = 0  # the last step handed to the learner; global_step can overshoot the total, and this cannot
+        self.horizon = args.total_timesteps  # schedules keep this length when a run is extended
+        self.runtime_s, self.consistent = 0.0, True
+        self.rng = np.random.default_rng(args.seed)
+        self.losses: dict[str, Any] = {}  # logged under losses/
+        self.charts: dict[str, float] = {}  # logged under their own names
+        self.returns, self.lengths = np.zeros(args.num_envs), np.zeros(args.num_envs, int)
+        self.watchers = [watcher(script, args) for watcher in script.watchers]
+        self.record: dict[str, Any] = {}
+        self.logs = Logs(stack)
+
+    @cached_property
+    def env_seed(self) -> int:
+        """For a loop that does not draw its own. After a resume it is another, so that the episodes are new."""
+        return int(self.rng.integers(2**30))
+
+    def start(self) -> None:
+        self.save_record("running")
+        self.logs.open(self.folder, self.global_step + 1)
+        self.progress = Progress(self.args.total_timesteps, self.visited)
+        self.logged_step, self.saved_at = self.global_step, time.monotonic()
+        self.clock_zero = time.monotonic() - self.runtime_s
+
+    def log(self, step: int, values: dict[str, float]) -> None:
+        self.logs.log(step, values)
+
+    def advance(self, rewards: np.ndarray, ended: np.ndarray, *observations: np.ndarray) -> range:
+        """Count one vector step and log its episodes. Returns the step numbers that the learner has to visit."""
+        self.signals.work()
+        self.consistent = False  # until the learner has caught up, nothing may be saved
+        self.check_finite("observation", *observations)
+        self.check_finite("reward", rewards)
+        self.returns += rewards
+        self.lengths += 1
+        for index in ended.nonzero()[0].tolist():
+            episode = {"charts/episodic_return": self.returns[index], "charts/episodic_length": self.lengths[index]}
+            self.log(self.global_step + index + 1, {tag: value.item() for tag, value in episode.items()})
+            self.progress.add_episode(float(self.returns[index]))
+            self.returns[index] = self.lengths[index] = 0
+        for watcher in self.watchers:
+            watcher(rewards, ended)
+        self.global_step += len(rewards)
+        first, self.visited = self.visited + 1, min(self.global_step, self.args.total_timesteps)
+        self.progress.move_to(self.visited)
+        return range(first, self.visited + 1)
+
+    def continues(self) -> bool:
+        """Between vector steps: log, save or stop if it is time to, and say whether steps remain."""
+        self.signals.work()
+        self.consistent, self.runtime_s = True, time.monotonic() - self.clock_zero
+        step, remain = self.global_step, self.global_step < self.args.total_timesteps
+        if step > self.logged_step and (step // LOG_PERIOD > self.logged_step // LOG_PERIOD or not remain):
+            self.log(step, self.read_losses() | self.charts | {"charts/SPS": step / self.runtime_s})
+            self.logged_step = step
+        if 0 < self.args.checkpoint_seconds <= time.monotonic() - self.saved_at and not self.signals.number:
+            self.save_checkpoint()
+            self.save_record("running")
+        self.signals.poll("the environment's step" if remain else "")
+        return remain
+
+    def read_losses(self) -> dict[str, float]:
+        losses = {f"losses/{name}": float(value) for name, value in self.losses.items()}
+        if not all(map(math.isfinite, losses.values())):
+            fail(f"non-finite loss by step {self.global_step}: {losses}; lower the learning rate or the rewards", 1)
+        return losses
+
+    def check_finite(self, what: str, *arrays: np.ndarray) -> None:
+        if not all(np.isfinite(array).all() for array in arrays):
+            self.read_losses()  # a diverged agent can be the cause of the rest
+            fail(f"non-finite {what} after step {self.global_step}", 1)
+
+    def counters(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in COUNTERS}
+
+    def save_record(self, status: str) -> None:
+        self.record |= {"status": status} | self.counters()
+        write_record(self.folder, self.record)
+
+    def save_model(self) -> None:
+        self.read_losses()
+        if self.learner.has_diverged():
+            fail(f"non-finite loss or gradient after step {self.global_step}", 1)
+        if self.args.save_model:
+            write_model(self.folder / MODEL, self.header, self.script.framework.weights(self.learner.agent))
+
+    def save_checkpoint(self) -> None:
+        self.save_model()
+        state = self.header | {"counters": self.counters(), "rng": self.rng.bit_generator.state}
+        self.learner.save(self.folder / CHECKPOINT, state)
+        self.saved_at = time.monotonic()
+
+    def load_checkpoint(self) -> None:
+        state = self.learner.load(self.folder / CHECKPOINT, self.args)
+        vars(self).update({name: state["counters"][name] for name in COUNTERS})
+        self.rng.bit_generator.state = state["rng"]

@@ -1,0 +1,162 @@
+"""One training run from start to end: build it, train, evaluate, and save what can be saved if it is stopped."""
+
+import os
+import random
+import shlex
+import sys
+import threading
+from contextlib import ExitStack, closing, suppress
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from .checkpoints import Learner
+from .errors import BadInput, Exit, explaining, say
+from .evaluation import evaluate
+from .folder import create_folder, lock_folder, tags_of
+from .interface import Flags, Script
+from .memory import make_buffer
+from .policies import agent_spaces, make_agent, policy_of
+from .run import Run
+from .signals import Signals
+from .source import algorithm_of, source_of, warn_of_another_algorithm
+from .stored import CHECKPOINT, make_header, read_record
+from .workers import close_envs, kill_workers
+
+COMPILING_S = 2.0  # a first update that takes longer says why
+
+
+class Training:
+    """`env` gives the spaces. Nothing is written to disk until all the rest has been built."""
+
+    def __init__(self, script: Script, args: Flags, device: str, env: Any, stack: ExitStack) -> None:
+        self.script, self.args = script, args
+        spaces = agent_spaces(script, env)
+        self.buffer, size = make_buffer(script, args, *spaces)
+        random.seed(args.seed)  # here, so that what the checks drew changes nothing
+        np.random.seed(args.seed)
+        self.envs = script["make_envs"](args)
+        stack.callback(lambda: close_envs(self.envs, abandon=True))
+        if self.envs.single_observation_space.shape != spaces[0].shape:
+            raise BadInput("make_envs changes the shape of observations, unseen by evaluation; do that in make_env")
+        self.agent = make_agent(script, args, env)
+        header = make_header(script, args, env)
+        self.run = run = Run(script, args, header, Learner(script, self.agent, self.buffer), stack)
+
+        run.record = {"tags": tags_of(args), "wandb_id": os.urandom(8).hex(), "algorithm": algorithm_of(script)}
+        if args.resume:
+            self.reopen(Path(args.resume), env, stack)
+        libraries = (*script.framework.libraries, "numpy", "gymnasium", *script.view.libraries)
+        versions = {name: version(name) for name in libraries}
+        run.record |= header | {"device": device, "versions": versions, "eval_returns": []}
+        if args.track:
+            run.logs.start_wandb(args, run.record)
+        run.signals = Signals(stack, self.rescue)
+        if not args.resume:
+            run.folder = create_folder(args)
+            lock_folder(run.folder, stack, wait_s=10)  # a sweep may be looking at it
+            self.copy_script()
+        say(f"device {device}, observations {spaces[0].shape}, buffer {size / 1e9:.3g} GB")
+
+    def copy_script(self) -> None:
+        if source := source_of(self.script):
+            name = Path(self.script.names.get("__file__", f"{self.script.name}.py")).name
+            with explaining(f"cannot write to {self.run.folder}; check --runs-dir"):
+                (self.run.folder / name).write_text(source, encoding="utf-8")
+
+    def reopen(self, folder: Path, env: Any, stack: ExitStack) -> None:
+        run, total = self.run, self.args.total_timesteps
+        lock_folder(folder, stack)
+        run.folder = folder
+        old_args, run.record = read_record(self.script, str(folder), env, self.args)
+        warn_of_another_algorithm(self.script, folder, run.record)
+        for leftover in folder.glob("*.partial"):
+            leftover.unlink()
+        if (folder / CHECKPOINT).exists():
+            run.load_checkpoint()
+        elif run.record["status"] == "finished":
+            raise BadInput(f"{folder} has finished; only a run with --keep-checkpoint can be extended")
+        if total != old_args.total_timesteps and total <= run.global_step:
+            raise BadInput(f"--total-timesteps must be above the {run.global_step} steps that the run has made")
+
+    def tell_of_compiling(self, over: threading.Event) -> None:
+        run, first_update, seen = self.run, self.run.updates, -1
+        while not over.wait(COMPILING_S / 2) and run.updates <= first_update + 2:
+            if seen == run.global_step and not run.consistent:
+                say("compiling: the first updates take a while", sys.stderr)
+                return
+            seen = run.global_step
+
+    def train(self) -> None:
+        run, over = self.run, threading.Event()
+        run.start()
+        with closing(run.progress), ExitStack() as stack:
+            if self.script.framework.compiles(self.args):
+                stack.callback(over.set)
+                threading.Thread(target=self.tell_of_compiling, args=[over], daemon=True).start()
+            run.signals.poll("the environment's reset")
+            self.script["train"](self.args, self.envs, self.agent, self.buffer, run)
+        run.signals.work()
+        if self.args.keep_checkpoint:
+            run.save_checkpoint()
+        else:
+            run.save_model()
+        run.signals.poll("the environments to close")
+        close_envs(self.envs)  # some simulators allow only so many copies at a time
+
+    def finish(self) -> None:
+        run, args = self.run, self.args
+        with closing(self.script["make_eval_env"](args)) as env:
+            policy = policy_of(self.script, self.agent, env)
+            returns = evaluate(args, env, policy, run.folder, lambda: run.signals.poll("the evaluation's step"))
+        run.signals.work()
+        run.record["eval_returns"] = returns
+        for index, value in enumerate(returns):
+            run.log(run.global_step + index + 1, {"eval/episodic_return": value})
+        run.save_record("finished")
+        if not args.keep_checkpoint:
+            (run.folder / CHECKPOINT).unlink(missing_ok=True)
+        if returns:
+            say(f"evaluation: {np.mean(returns):.1f} +- {np.std(returns):.1f} over {len(returns)} episodes")
+        say(f"run folder: {run.folder}")
+
+    def save_for_resume(self) -> None:
+        self.run.save_checkpoint()
+        folder, file = str(self.run.folder), self.script.names.get("__file__")
+        command = shlex.join([sys.executable, file, "--resume", folder]) if file else f"main(Args(resume={folder!r}))"
+        say(f"checkpoint saved at step {self.run.global_step}; resume with: {command}", sys.stderr)
+
+    def rescue(self) -> None:
+        """Called on another thread, while the main one hangs in an environment."""
+        try:
+            if self.run.record["status"] == "running":
+                self.save_for_resume()
+                self.run.save_record("interrupted")
+        finally:
+            kill_workers(self.envs)
+
+    def execute(self) -> None:
+        run = self.run
+        try:
+            self.train()
+            self.finish()
+        except BaseException as error:
+            status, hung = "failed", run.signals.announced
+            run.signals.work()
+            try:
+                if run.consistent and not isinstance(error, Exit):
+                    self.save_for_resume()
+                    if run.signals.number:  # also when it reached the workers, and their death came first
+                        status = "interrupted"
+                        raise Exit(128 + run.signals.number) from None
+                    if isinstance(error, SystemExit):
+                        raise RuntimeError("the environment called sys.exit") from error
+                raise
+            finally:
+                run.save_record(status)
+                run.signals.waiting_for = "the environments to close"
+                with suppress(KeyboardInterrupt):
+                    close_envs(self.envs, abandon=hung)
+                run.signals.work()

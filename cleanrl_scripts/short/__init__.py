@@ -1,0 +1,1 @@
+"""The short edition: each algorithm, whole, in a file that imports nothing of ours."""

@@ -1,0 +1,396 @@
+# /// script
+# requires-python = ">=3.11"
+# dependencies = ["torch>=2.6", "ale-py>=0.12.1", "gymnasium>=1.4", "pillow>=10",
+#                 "tensorboard", "tyro>=1", "wandb>=0.22.1"]
+# ///
+"""DQN (Mnih et al., 2015, https://doi.org/10.1038/nature14236) for Atari and other image observations.
+
+Unlike the paper: Adam, a squared loss by default, a lower final epsilon, a more frequent target sync, and several
+environments that share one buffer.
+"""
+
+import json
+import os
+import random
+import re
+import time
+from copy import deepcopy
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal, NamedTuple
+
+import gymnasium as gym
+import numpy as np
+import torch
+import tyro
+from ale_py.vector_env import AtariVectorEnv
+from gymnasium.spaces import Box, Discrete
+from PIL import Image
+from tensorboard.summary.writer.event_file_writer import EventFileWriter, event_pb2
+from torch import Tensor, nn
+
+SCRIPT = "dqn_atari"  # marks the files that this script writes, even if you rename it
+EVAL_EPSILON = 0.01  # the full edition evaluates Atari with this share of random actions, lest a game wait for ever
+
+
+@dataclass
+class Args:
+    """Train DQN. A step is one transition of one environment, so --num-envs changes no schedule."""
+
+    env_id: str = "Breakout-v5"  # an Atari game, or any Gymnasium id with images; module:Id imports module.py first
+    env_kwargs: str = "{}"  # arguments for the environment, as a JSON object
+    num_envs: int = 1  # environments that step together
+    screen_size: tuple[int, int] = (84, 84)  # height and width
+    frame_stack: int = 4  # frames in an observation
+    grayscale: bool = True  # drop the colours
+    seed: int = 1  # seeds the weights, the exploration and the environments
+    total_timesteps: int = 10_000_000  # steps to train for
+
+    learning_rate: float = 1e-4  # Adam's step size
+    loss: Literal["mse", "huber"] = "mse"  # the penalty on the TD error
+    max_grad_norm: float | None = None  # clip the gradient to this norm
+    gamma: float = 0.99  # discount factor
+    buffer_size: int = 1_000_000  # frames kept, over all environments
+    batch_size: int = 32  # transitions in an update
+    learning_starts: int = 80_000  # steps of random actions before the first update
+    train_frequency: int = 4  # steps between rounds of updates
+    gradient_steps: int = 1  # updates in a round
+    target_network_frequency: int = 1_000  # steps between target syncs
+    tau: float = 1.0  # how far a sync moves the target; 1 copies the network
+    start_e: float = 1.0  # epsilon at step 0
+    end_e: float = 0.01  # epsilon after its decay
+    exploration_fraction: float = 0.1  # the share of --total-timesteps over which epsilon decays
+
+    exp_name: str = Path(globals().get("__file__", SCRIPT)).stem  # the name under which reports group runs
+    tags: tuple[str, ...] = ()  # labels for reports, joined with WANDB_TAGS
+    runs_dir: str = "runs"  # where the run's folder goes
+    track: bool = False  # also log to Weights & Biases
+    cuda: bool = True  # use a GPU if there is one
+
+
+def atari_game(env_id: str) -> str | None:
+    """The ROM behind Breakout-v5, BreakoutNoFrameskip-v4 or ALE/Breakout-v5; None for an id of another form."""
+    match = re.fullmatch(r"(?:ale_py:)?(?:ALE/)?(\w+)(?:-v5|NoFrameskip-v4)", env_id)
+    spec = gym.registry.get(f"ALE/{match[1]}-v5") if match else None
+    return spec.kwargs["game"] if spec else None
+
+
+def make_env(args: Args) -> gym.Env:
+    return gym.make(args.env_id, **json.loads(args.env_kwargs))
+
+
+def to_frame(args: Args, observation: Any) -> np.ndarray:
+    """An HW, HWC or CHW image at --screen-size: (height, width) if grey, else with channels last."""
+    image = np.atleast_3d(np.asarray(observation, np.uint8))
+    planes = image if image.shape[2] > max(image.shape[0], 4) else image.transpose(2, 0, 1)
+    pictures = [Image.fromarray(plane) for plane in planes]
+    if args.grayscale and len(pictures) == 3:
+        pictures = [Image.merge("RGB", pictures).convert("L")]
+    resized = [np.array(picture.resize(args.screen_size[::-1], Image.Resampling.BOX)) for picture in pictures]
+    return resized[0] if len(resized) == 1 else np.stack(resized, axis=-1)
+
+
+def make_pixel_env(args: Args) -> gym.Env:
+    env = make_env(args)
+    frames = Box(0, 255, to_frame(args, env.observation_space.sample()).shape, np.uint8)
+    env = gym.wrappers.TransformObservation(env, lambda observation: to_frame(args, observation), frames)
+    return gym.wrappers.FrameStackObservation(env, args.frame_stack, padding_type="zero")  # padded as ALE pads
+
+
+def make_envs(args: Args, vectorize: Any = gym.vector.SyncVectorEnv) -> gym.vector.VectorEnv:
+    """Environments that show stacks of frames. Each resets in the step that ends its episode, so no step is idle."""
+    same_step = gym.vector.AutoresetMode.SAME_STEP
+    if (game := atari_game(args.env_id)) is None:
+        return vectorize([lambda: make_pixel_env(args)] * args.num_envs, autoreset_mode=same_step)
+    # ALE's defaults do the rest: 4 max-pooled frames a step, FIRE and up to 30 no-ops at reset, 108,000 frames.
+    settings: dict[str, Any] = {"repeat_action_probability": 0.25 if "ALE/" in args.env_id else 0.0}
+    return AtariVectorEnv(
+        game,
+        args.num_envs,
+        img_height=args.screen_size[0],
+        img_width=args.screen_size[1],
+        stack_num=args.frame_stack,
+        grayscale=args.grayscale,
+        autoreset_mode=same_step,
+        batch_size=args.num_envs,
+        reward_clipping=False,  # Stepper clips rewards and counts lives, so that logs show real scores
+        **settings | json.loads(args.env_kwargs),
+    )
+
+
+class Step(NamedTuple):
+    actions: np.ndarray
+    observations: np.ndarray  # what to act on next
+    next_observations: np.ndarray  # what the actions led to
+    scores: np.ndarray  # the environment's own rewards, for the logs
+    rewards: np.ndarray  # for learning: clipped on Atari
+    terminated: np.ndarray  # for learning: on Atari also a lost life
+    ended: np.ndarray  # the episode is over, by termination or truncation
+
+
+class Stepper:
+    """Steps the environments in two halves, so that Atari's emulator threads run while the learner works."""
+
+    def __init__(self, envs: Any) -> None:
+        self.envs, self.is_atari = envs, isinstance(envs.unwrapped, AtariVectorEnv)
+        self.emulator = envs if isinstance(envs, AtariVectorEnv) else None  # a wrapper has only `step`
+        self.lives = np.zeros(envs.num_envs)
+
+    def send(self, actions: np.ndarray) -> None:
+        self.actions, self.env_actions = actions, actions + self.envs.single_action_space.start
+        if self.emulator:
+            self.emulator.send(self.env_actions)
+
+    def receive(self) -> Step:
+        outcome = self.emulator.recv() if self.emulator else self.envs.step(self.env_actions)
+        observations, scores, terminated, truncated, info = outcome
+        life_lost, rewards = False, scores
+        if self.is_atari:
+            life_lost = (info["lives"] < self.lives) & ~truncated  # after a truncation, these are a new game's lives
+            self.lives, rewards = info["lives"], np.sign(scores)
+        ended = terminated | truncated
+        next_observations = observations.copy() if ended.any() else observations
+        for index in ended.nonzero()[0]:  # these already show their next episode
+            next_observations[index] = info["final_obs"][index]
+        return Step(self.actions, observations, next_observations, scores, rewards, terminated | life_lost, ended)
+
+
+class Batch(NamedTuple):
+    observations: Any  # (batch, stack, height, width), uint8
+    actions: Any
+    rewards: Any
+    next_observations: Any
+    terminated: Any  # false after a truncation, which still bootstraps
+
+
+class ReplayBuffer:
+    """A ring of single frames for each environment, from which stacks are rebuilt when they are sampled.
+
+    A slot holds an observation's newest frame and the transition out of it; the next slot holds the frame that
+    followed. An episode's final frame takes a slot with no transition, so the rings advance at different speeds.
+
+        frames  a0  a1  a2  b0  b1     a2 is the last frame of episode a
+        ages     0   1   2   0   1     the stack at b1 is (0, 0, b0, b1)
+        usable  yes yes no  yes no     a2 and b1 have no transition out of them
+    """
+
+    def __init__(self, args: Args, observation_space: Box, action_space: Discrete) -> None:
+        self.rows, self.stack = args.buffer_size // args.num_envs, args.frame_stack
+        if self.rows < (least := self.stack + 2):
+            raise ValueError(f"--buffer-size must be {least * args.num_envs} or more with --num-envs {args.num_envs}")
+        shape = (self.rows, args.num_envs)
+        self.frames = np.zeros(shape + observation_space.shape[1:], np.uint8)
+        self.ages = np.zeros(shape, np.int32)  # steps since the episode began
+        self.actions = np.zeros(shape, np.int64)
+        self.rewards = np.zeros(shape, np.float32)
+        self.terminated = np.zeros(shape, bool)
+        self.usable = np.zeros(shape, bool)  # the slot holds a transition, and all of its frames are still here
+        self.written = np.zeros(args.num_envs, np.int64)
+
+    def begin_episodes(self, envs: np.ndarray, observations: np.ndarray) -> None:
+        self.append_frames(envs, observations[envs, -1], 0)
+
+    def add(self, step: Step) -> None:
+        """Store one transition of each environment."""
+        envs = np.arange(len(step.actions))
+        slots = ((self.written - 1) % self.rows, envs)
+        self.actions[slots], self.rewards[slots], self.terminated[slots] = step.actions, step.rewards, step.terminated
+        self.usable[slots] = True
+        self.append_frames(envs, step.next_observations[:, -1], self.ages[slots] + 1)
+        if step.ended.any():
+            self.begin_episodes(envs[step.ended], step.observations)
+
+    def append_frames(self, envs: np.ndarray, frames: np.ndarray, ages: np.ndarray | int) -> None:
+        rows = self.written[envs] % self.rows
+        self.frames[rows, envs], self.ages[rows, envs] = frames, ages
+        self.usable[(rows + self.stack - 1) % self.rows, envs] = False  # its stack has just lost its oldest frame
+        self.written[envs] += 1
+
+    def stack_frames(self, rows: np.ndarray, envs: np.ndarray) -> np.ndarray:
+        steps_back = np.arange(self.stack)[::-1]
+        stacks = self.frames[(rows[:, None] - steps_back) % self.rows, envs[:, None]]
+        stacks[steps_back > self.ages[rows, envs, None]] = 0  # frames from before the episode
+        return stacks
+
+    def sample(self, batch_size: int, rng: np.random.Generator) -> Batch:
+        filled = self.usable[: self.written.max()]
+        draws = rng.integers(filled.size, size=batch_size)
+        while (unusable := ~filled.flat[draws]).any():
+            draws[unusable] = rng.integers(filled.size, size=unusable.sum())
+        rows, envs = slots = np.unravel_index(draws, filled.shape)
+        observations, next_observations = self.stack_frames(rows, envs), self.stack_frames((rows + 1) % self.rows, envs)
+        return Batch(observations, self.actions[slots], self.rewards[slots], next_observations, self.terminated[slots])
+
+
+def to_images(observations: Tensor) -> Tensor:
+    """uint8 stacks as (batch, channels, height, width) in [0, 1], laid out channels-last for faster convolutions."""
+    return torch.stack(observations.unbind(1), -1).flatten(3).permute(0, 3, 1, 2).float().div_(255)
+
+
+class WideLinear(nn.Linear):
+    """For speed: with thousands of inputs and a small batch, a CPU multiplies faster with the weights first."""
+
+    def forward(self, features: Tensor) -> Tensor:
+        if features.is_cuda:
+            return super().forward(features)
+        return torch.addmm(self.bias[:, None], self.weight, features.T).T
+
+
+class QNetwork(nn.Module):
+    def __init__(self, observation_shape: tuple[int, ...], num_actions: int) -> None:
+        super().__init__()
+        self.encoder, images = nn.Sequential(), to_images(torch.zeros(1, *observation_shape))
+        for inputs, outputs, size, stride in [(images.shape[1], 32, 8, 4), (32, 64, 4, 2), (64, 64, 3, 1)]:
+            self.encoder.extend([nn.Conv2d(inputs, outputs, size, stride), nn.ReLU(inplace=True)])
+        features = self.encoder.append(nn.Flatten())(images).shape[1]
+        self.head = nn.Sequential(WideLinear(features, 512), nn.ReLU(inplace=True), nn.Linear(512, num_actions))
+
+    def forward(self, observations: Tensor) -> Tensor:
+        return self.head(self.encoder(to_images(observations)))
+
+
+def make_network(args: Args, observation_space: Box, action_space: Discrete) -> nn.Module:
+    network = QNetwork(observation_space.shape, int(action_space.n))
+    return network.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+
+def td_target(next_q_values: Tensor, rewards: Tensor, terminated: Tensor, gamma: float) -> Tensor:
+    """r + gamma * max_a Q_target(s', a), or r alone where the episode terminated."""
+    return rewards + gamma * ~terminated * next_q_values.amax(1)
+
+
+def td_loss(args: Args, network: nn.Module, target_network: nn.Module, batch: Batch) -> tuple[Tensor, Tensor]:
+    with torch.no_grad():
+        next_q_values = target_network(batch.next_observations)
+        targets = td_target(next_q_values, batch.rewards, batch.terminated, args.gamma)
+    q_values = network(batch.observations).gather(1, batch.actions[:, None]).squeeze(1)
+    penalty = nn.functional.huber_loss if args.loss == "huber" else nn.functional.mse_loss
+    return penalty(q_values, targets), q_values.detach().mean()
+
+
+class Agent:
+    def __init__(self, args: Args, observation_space: Box, action_space: Discrete) -> None:
+        self.args, self.num_actions = args, int(action_space.n)
+        self.device = torch.device("cuda" if args.cuda and torch.cuda.is_available() else "cpu")
+        self.policy = make_network(args, observation_space, action_space).to(self.device)  # the Q-network
+        self.target = deepcopy(self.policy).requires_grad_(False)
+        self.optimizer = torch.optim.Adam(self.policy.parameters(), args.learning_rate, fused=True)
+
+    @torch.no_grad()
+    def act(self, observations: np.ndarray) -> np.ndarray:
+        return self.policy(torch.from_numpy(observations).to(self.device, non_blocking=True)).argmax(1).cpu().numpy()
+
+    def update(self, batch: Batch) -> dict[str, Tensor]:
+        batch = Batch(*(torch.from_numpy(array).to(self.device, non_blocking=True) for array in batch))
+        loss, q_values = td_loss(self.args, self.policy, self.target, batch)
+        self.optimizer.zero_grad()
+        loss.backward()
+        if self.args.max_grad_norm:
+            nn.utils.clip_grad_norm_(self.policy.parameters(), self.args.max_grad_norm)
+        self.optimizer.step()
+        return {"td_loss": loss.detach(), "q_values": q_values}  # left on the device: reading makes the host wait
+
+    def sync_target(self) -> None:
+        for target, online in zip(self.target.parameters(), self.policy.parameters(), strict=True):
+            target.lerp_(online.detach(), self.args.tau)
+
+
+def epsilon_at(args: Args, step: int, horizon: int) -> float:
+    """1 until learning starts, then a line from --start-e at step 0 down to --end-e."""
+    if step < args.learning_starts:
+        return 1.0
+    duration = args.exploration_fraction * horizon
+    return args.start_e + (args.end_e - args.start_e) * step / duration if step < duration else args.end_e
+
+
+def explore(args: Args, agent: Agent, observations: np.ndarray, run: "Run") -> np.ndarray:
+    """Epsilon-greedy actions, with a separate draw for each environment."""
+    actions = run.rng.integers(agent.num_actions, size=len(observations))
+    greedy = run.rng.random(len(observations)) >= epsilon_at(args, run.global_step, run.horizon)
+    return np.where(greedy, agent.act(observations), actions) if greedy.any() else actions
+
+
+def train(args: Args, envs: Any, agent: Agent, buffer: ReplayBuffer, run: "Run") -> None:
+    observations, _ = envs.reset(seed=int(run.rng.integers(2**30)))  # environment i adds i, so --seed would overlap
+    buffer.begin_episodes(np.arange(args.num_envs), observations)
+    stepper = Stepper(envs)
+    stepper.send(explore(args, agent, observations, run))
+    while run.continues():
+        outcome = stepper.receive()
+        steps = run.advance(outcome.scores, outcome.ended)
+        stepper.send(explore(args, agent, outcome.observations, run))  # played while we store and learn
+        buffer.add(outcome)
+
+        for step in steps:  # one number for each transition just made, so the schedule ignores --num-envs
+            if step > args.learning_starts and step % args.train_frequency == 0:
+                for _ in range(args.gradient_steps):
+                    run.losses |= agent.update(buffer.sample(args.batch_size, run.rng))
+                    run.updates += 1
+            if step > args.learning_starts and step % args.target_network_frequency == 0:
+                agent.sync_target()
+                run.target_updates += 1
+
+
+# ======== The algorithm ends here. Below: logs and `main`, which the full edition replaces with its runtime. ========
+class Run:
+    """Counts steps, and logs to a folder that TensorBoard, sweeps and reports read."""
+
+    def __init__(self, args: Args) -> None:
+        self.args, self.horizon, self.rng = args, args.total_timesteps, np.random.default_rng(args.seed)
+        self.global_step = self.updates = self.target_updates = 0
+        self.returns, self.losses, self.started = np.zeros(args.num_envs), dict[str, Any](), time.time()
+        self.tags = [tag for tag in (*args.tags, *os.environ.get("WANDB_TAGS", "").split(",")) if tag]
+        name = re.sub(r'[<>:"/\\|?*]', "-", f"{args.env_id}__{args.exp_name}__{args.seed}")
+        while (folder := Path(args.runs_dir, f"{name}__{int(time.time())}").expanduser()).exists():
+            time.sleep(0.1)
+        self.folder, self.events = folder, EventFileWriter(str(folder), flush_secs=5)
+        if args.track:
+            import wandb
+
+            self.wandb = wandb.init(project="cleanRL", config=vars(args), tags=self.tags, reinit="finish_previous")
+
+    def log(self, step: int, values: dict[str, float]) -> None:
+        summary = {"value": [{"tag": tag, "simple_value": value} for tag, value in values.items()]}
+        self.events.add_event(event_pb2.Event(wall_time=time.time(), step=step, summary=summary))
+        if self.args.track:
+            self.wandb.log(values | {"global_step": step})
+
+    def advance(self, rewards: np.ndarray, ended: np.ndarray, *observations: np.ndarray) -> range:
+        """Log the episodes that a vector step ended, and return the numbers of its transitions."""
+        first, self.global_step = self.global_step + 1, self.global_step + len(rewards)
+        self.returns += rewards
+        for index in ended.nonzero()[0].tolist():
+            self.log(first + index, {"charts/episodic_return": self.returns[index]})
+            print(f"step {first + index}: return {self.returns[index]:g}")
+            self.returns[index] = 0
+        return range(first, min(self.global_step, self.horizon) + 1)
+
+    def continues(self) -> bool:
+        step, runtime_s, remain = self.global_step, time.time() - self.started, self.global_step < self.horizon
+        if step > 0 and (step % 1000 < self.args.num_envs or not remain):
+            losses = {f"losses/{name}": float(value) for name, value in self.losses.items()}
+            self.log(step, losses | {"charts/SPS": step / runtime_s})
+        if step == 0 or not remain:
+            record = {"format": 1, "script": SCRIPT, "config": vars(self.args), "tags": self.tags}
+            record |= {"status": "running" if remain else "finished", "global_step": step, "runtime_s": runtime_s}
+            (self.folder / "run.json").write_text(json.dumps(record, indent=2, default=str))
+        return remain
+
+
+def main(args: Args) -> Path:
+    random.seed(args.seed)
+    np.random.seed(args.seed)
+    torch.manual_seed(args.seed)
+    torch.set_flush_denormal(True)  # for speed: Adam's moments decay below 1e-38, where CPUs crawl
+    np.empty(30_000_000, np.uint8)  # for speed: once glibc has freed a large block, it keeps smaller ones for reuse
+    envs = make_envs(args)
+    spaces: Any = envs.single_observation_space, envs.single_action_space
+    agent, buffer, run = Agent(args, *spaces), ReplayBuffer(args, *spaces), Run(args)
+    train(args, envs, agent, buffer, run)
+    envs.close()
+    run.events.close()
+    return run.folder
+
+
+if __name__ == "__main__" and "__file__" in globals():  # a notebook has no file: there, call main(Args(...))
+    main(tyro.cli(Args))

@@ -1,0 +1,430 @@
+# /// script
+# requires-python = ">=3.11"
+# dependencies = ["torch>=2.6", "gymnasium>=1.4", "tensorboard", "tyro>=1", "wandb>=0.22.1"]
+# ///
+"""Rainbow (Hessel et al., 2018, https://arxiv.org/abs/1710.02298) for flat observations and discrete actions.
+
+Unlike the paper: a small MLP with settings for CartPole, priorities from the cross-entropy rather than the KL
+divergence, and several environments that share one buffer, each with noise of its own.
+"""
+
+import itertools
+import json
+import math
+import os
+import random
+import re
+import time
+from copy import deepcopy
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import gymnasium as gym
+import numpy as np
+import torch
+import tyro
+from gymnasium.spaces import Box, Discrete
+from tensorboard.summary.writer.event_file_writer import EventFileWriter, event_pb2
+from torch import Tensor, nn
+
+SCRIPT = "rainbow"  # marks the files that this script writes, even if you rename it
+
+
+@dataclass
+class Args:
+    """Train Rainbow. A step is one transition of one environment, so --num-envs changes no schedule."""
+
+    env_id: str = "CartPole-v1"  # a Gymnasium id; module:Id imports module.py first
+    env_kwargs: str = "{}"  # arguments for the environment, as a JSON object
+    num_envs: int = 1  # environments that step together
+    seed: int = 1  # seeds the weights, the exploration and the environments
+    total_timesteps: int = 100_000  # steps to train for
+
+    hidden_sizes: tuple[int, ...] = (128, 128)  # units in each hidden layer; the last is in both noisy streams
+    learning_rate: float = 1e-3  # Adam's step size
+    max_grad_norm: float | None = 10.0  # clip the gradient to this norm
+    gamma: float = 0.99  # discount factor
+    buffer_size: int = 100_000  # transitions kept, over all environments
+    batch_size: int = 128  # transitions in an update
+    learning_starts: int = 2_000  # steps of random actions before the first update
+    train_frequency: int = 8  # steps between rounds of updates
+    gradient_steps: int = 1  # updates in a round
+    target_network_frequency: int = 200  # steps between target syncs
+    tau: float = 1.0  # how far a sync moves the target; 1 copies the network
+    start_e: float = 0.0  # epsilon at step 0; the noisy layers explore without it
+    end_e: float = 0.0  # epsilon after its decay
+    exploration_fraction: float = 0.1  # the share of --total-timesteps over which epsilon decays
+    noisy_std: float = 0.5  # the noisy layers' initial noise scale (sigma_0)
+    n_step: int = 3  # rewards in a return before it bootstraps
+    n_atoms: int = 51  # points in the support of the returns
+    v_min: float = 0.0  # the lowest discounted return that the support holds
+    v_max: float = 100.0  # the highest
+    prioritized_replay_alpha: float = 0.5  # the exponent on priorities; 0 samples uniformly
+    prioritized_replay_beta: float = 0.4  # the importance-sampling exponent at step 0; it rises to 1
+    prioritized_replay_eps: float = 1e-6  # added to every priority, so that none is 0
+
+    exp_name: str = Path(globals().get("__file__", SCRIPT)).stem  # the name under which reports group runs
+    tags: tuple[str, ...] = ()  # labels for reports, joined with WANDB_TAGS
+    runs_dir: str = "runs"  # where the run's folder goes
+    track: bool = False  # also log to Weights & Biases
+    cuda: bool = True  # use a GPU if there is one
+
+
+def make_env(args: Args) -> gym.Env:
+    return gym.make(args.env_id, **json.loads(args.env_kwargs))
+
+
+def make_envs(args: Args, vectorize: Any = gym.vector.SyncVectorEnv) -> gym.vector.VectorEnv:
+    """Environments that show float32 vectors. Each resets in the step that ends its episode, so no step is idle."""
+
+    def make_flat_env() -> gym.Env:
+        env: Any = gym.wrappers.FlattenObservation(make_env(args))
+        return gym.wrappers.TransformObservation(env, np.float32, Box(-np.inf, np.inf, env.observation_space.shape))
+
+    return vectorize([make_flat_env] * args.num_envs, autoreset_mode=gym.vector.AutoresetMode.SAME_STEP)
+
+
+class SumTree:
+    """Priorities as the leaves of a binary tree, whose root is node 1 and whose node i sums nodes 2i and 2i + 1."""
+
+    def __init__(self, slots: int) -> None:
+        self.depth = (slots - 1).bit_length()
+        self.nodes = np.zeros(2 * 2**self.depth)
+
+    def __getitem__(self, slots: np.ndarray) -> np.ndarray:
+        return self.nodes[2**self.depth + slots]
+
+    def __setitem__(self, slots: np.ndarray, priorities: np.ndarray | float) -> None:
+        path, children = 2**self.depth + slots, self.nodes.reshape(-1, 2)
+        self.nodes[path] = priorities
+        for _ in range(self.depth):
+            path //= 2
+            left, right = children.take(path, 0).T
+            self.nodes[path] = left + right  # summed afresh, so that rounding errors never build up
+
+    def find(self, shares: np.ndarray) -> np.ndarray:
+        """For each share from 0 to 1, the slot at which the running sum of priorities passes that much of the total."""
+        masses, path, children = shares * self.nodes[1], np.ones(len(shares), np.int64), self.nodes.reshape(-1, 2)
+        for _ in range(self.depth):
+            left, right = children.take(path, 0).T
+            go_right = (masses >= left) & (right > 0)  # rounding must not lead into an empty branch
+            masses, path = masses - left * go_right, 2 * path + go_right
+        return path - 2**self.depth
+
+
+def n_step_return(
+    rewards: np.ndarray, terminated: np.ndarray, ended: np.ndarray, gamma: float
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Discounted sums, bootstrap discounts and lengths of (batch, n) windows, each cut where its episode stops.
+
+    rewards  r0  r1  r2 | r3  r4     with n = 3, and an episode that stops after r2:
+    from r0  [----------]            r0 + gamma r1 + gamma^2 r2
+    from r1      [------]            r1 + gamma r2, bootstrapped with gamma^2 unless it terminated
+    """
+    stops = terminated | ended
+    earlier_stops = stops.cumsum(1) - stops
+    inside = earlier_stops == 0
+    lengths = inside.sum(1)
+    returns = (inside * rewards) @ gamma ** np.arange(rewards.shape[1])
+    discounts = gamma**lengths * ~(inside & terminated).any(1)
+    return returns.astype(np.float32), discounts.astype(np.float32), lengths
+
+
+class Batch(NamedTuple):
+    observations: Any  # (batch, features)
+    actions: Any
+    returns: Any  # of up to n rewards
+    next_observations: Any  # after those rewards
+    discounts: Any  # on the value of next_observations; 0 after a termination, but not after a truncation
+    weights: Any  # for importance sampling
+
+
+class ReplayBuffer:
+    """A ring of transitions with one column for each environment, sampled by priority as n-step windows.
+
+    A slot's priority is 0 until its window is complete: n steps have followed, or the episode has ended.
+    """
+
+    def __init__(self, args: Args, observation_space: Box, action_space: Discrete) -> None:
+        self.args, self.rows, self.added = args, args.buffer_size // args.num_envs, 0
+        if self.rows < (least := args.n_step):
+            raise ValueError(f"--buffer-size must be {least * args.num_envs} or more with --num-envs {args.num_envs}")
+        if args.learning_starts < (least := args.n_step * args.num_envs):
+            raise ValueError(f"--learning-starts must be at least --n-step times --num-envs, which is {least}")
+        shape = (self.rows, args.num_envs)
+        self.observations = np.zeros(shape + observation_space.shape, np.float32)
+        self.next_observations = np.zeros(shape + observation_space.shape, np.float32)
+        self.actions = np.zeros(shape, np.int64)
+        self.rewards = np.zeros(shape, np.float32)
+        self.terminated = np.zeros(shape, bool)
+        self.ended = np.zeros(shape, bool)
+        self.waiting = np.zeros(args.num_envs, np.int64)  # each environment's newest transitions without a window
+        self.tree = SumTree(math.prod(shape))  # of priority ** alpha
+        self.max_priority = 1.0
+
+    def add(
+        self, observations: Any, actions: Any, rewards: Any, next_observations: Any, terminated: Any, ended: Any
+    ) -> None:
+        """Store one transition of each environment."""
+        row = self.added % self.rows
+        self.observations[row], self.actions[row], self.rewards[row] = observations, actions, rewards
+        self.next_observations[row], self.terminated[row] = next_observations, terminated
+        self.added += 1
+        self.waiting += 1
+        self.complete_windows(ended)
+
+    def truncate_episodes(self) -> None:
+        """After a resume the simulators start afresh, so the episodes in flight are over."""
+        self.complete_windows(np.ones(self.args.num_envs, bool))
+
+    def complete_windows(self, ended: np.ndarray) -> None:
+        """Give the top priority to each waiting transition that now has its n steps or its episode's end."""
+        n_step, newest = self.args.n_step, (self.added - 1) % self.rows
+        self.ended[newest] = ended
+        envs, steps_back = (np.arange(n_step) < self.waiting[:, None]).nonzero()
+        complete = ended[envs] | (steps_back == n_step - 1)
+        slots = (newest - steps_back) % self.rows * len(ended) + envs
+        self.tree[slots] = complete * self.max_priority**self.args.prioritized_replay_alpha
+        self.waiting[:] = ~ended * np.minimum(self.waiting, n_step - 1)
+
+    def sample(self, batch_size: int, beta: float, rng: np.random.Generator) -> tuple[np.ndarray, Batch]:
+        """One slot from each of `batch_size` equal parts of the total priority, and the windows that start there."""
+        slots = self.tree.find((np.arange(batch_size) + rng.random(batch_size)) / batch_size)
+        priorities = self.tree[slots]
+        weights = ((priorities / priorities.min()) ** -beta).astype(np.float32)  # the batch's largest is 1
+        rows, envs = np.divmod(slots, self.args.num_envs)
+        window = ((rows[:, None] + np.arange(self.args.n_step)) % self.rows, envs[:, None])
+        returns, discounts, lengths = n_step_return(
+            self.rewards[window], self.terminated[window], self.ended[window], self.args.gamma
+        )
+        observations = self.observations[rows, envs]
+        next_observations = self.next_observations[(rows + lengths - 1) % self.rows, envs]
+        return slots, Batch(observations, self.actions[rows, envs], returns, next_observations, discounts, weights)
+
+    def update_priorities(self, slots: np.ndarray, losses: np.ndarray) -> None:
+        priorities = losses.astype(np.float64) + self.args.prioritized_replay_eps
+        self.max_priority = max(self.max_priority, float(priorities.max()))
+        self.tree[slots] = priorities**self.args.prioritized_replay_alpha
+
+
+class NoisyLinear(nn.Module):
+    """A linear layer with factorised Gaussian noise on its weights (Fortunato et al., 2018)."""
+
+    def __init__(self, inputs: int, outputs: int, std: float) -> None:
+        super().__init__()
+        self.mean, self.scale = nn.Linear(inputs, outputs), nn.Linear(inputs, outputs)
+        for parameter in self.scale.parameters():
+            nn.init.constant_(parameter, std / math.sqrt(inputs))
+
+    def forward(self, features: Tensor, draws: int) -> Tensor:
+        """`draws` is the number of noise samples: 0 for none, 1 for the whole batch, or one for each row."""
+        if draws == 0:
+            return self.mean(features)
+        sizes = [self.mean.in_features, self.mean.out_features]
+        noise = torch.randn(draws, sum(sizes), device=features.device)
+        noise_in, noise_out = (noise.sign() * noise.abs().sqrt()).split(sizes, dim=1)
+        # Equal to using the weights mean + scale * outer(noise_out, noise_in), without building them for each row.
+        return self.mean(features) + self.scale(features * noise_in) * noise_out
+
+
+class NoisyStream(nn.Module):
+    def __init__(self, inputs: int, hidden: int, outputs: int, std: float) -> None:
+        super().__init__()
+        self.hidden, self.output = NoisyLinear(inputs, hidden, std), NoisyLinear(hidden, outputs, std)
+
+    def forward(self, features: Tensor, draws: int) -> Tensor:
+        return self.output(self.hidden(features, draws).relu(), draws)
+
+
+class RainbowNetwork(nn.Module):
+    """Dueling noisy streams that give each action a distribution of returns over a fixed support."""
+
+    support: Tensor
+
+    def __init__(self, args: Args, observation_space: Any, num_actions: int) -> None:
+        super().__init__()
+        if not args.hidden_sizes:
+            raise ValueError("--hidden-sizes needs at least one size, for the dueling streams")
+        *sizes, hidden = gym.spaces.flatdim(observation_space), *args.hidden_sizes
+        self.encoder, features = nn.Sequential(), sizes[-1]
+        for inputs, outputs in itertools.pairwise(sizes):
+            self.encoder.extend([nn.Linear(inputs, outputs), nn.ReLU(inplace=True)])
+        self.value = NoisyStream(features, hidden, args.n_atoms, args.noisy_std)
+        self.advantage = NoisyStream(features, hidden, num_actions * args.n_atoms, args.noisy_std)
+        self.register_buffer("support", torch.linspace(args.v_min, args.v_max, args.n_atoms))
+
+    def forward(self, observations: Tensor, draws: int) -> Tensor:
+        """Log-probabilities: (batch, actions, atoms)."""
+        features = self.encoder(observations)
+        advantages = self.advantage(features, draws).unflatten(1, (-1, len(self.support)))
+        logits = self.value(features, draws)[:, None] + advantages - advantages.mean(1, keepdim=True)
+        return logits.log_softmax(2)
+
+    def q_values(self, observations: Tensor, draws: int) -> Tensor:
+        return self(observations, draws).exp() @ self.support
+
+
+def make_network(args: Args, observation_space: Box, action_space: Discrete) -> RainbowNetwork:
+    return RainbowNetwork(args, observation_space, int(action_space.n))
+
+
+def project(probabilities: Tensor, returns: Tensor, discounts: Tensor, support: Tensor) -> Tensor:
+    """Move each atom to return + discount * atom, and share its mass between the two atoms around that point."""
+    last = len(support) - 1
+    moved = returns[:, None] + discounts[:, None] * support  # (batch, atoms)
+    positions = ((moved - support[0]) * (last / (support[-1] - support[0]))).clamp(0, last)
+    lower = positions.long().clamp(0, last - 1)  # so that a point on an atom, even the last, has two neighbours
+    upper_mass = probabilities * (positions - lower)
+    targets = torch.zeros_like(probabilities).scatter_add_(1, lower, probabilities - upper_mass)
+    return targets.scatter_add_(1, lower + 1, upper_mass)
+
+
+def categorical_loss(network: RainbowNetwork, target_network: RainbowNetwork, batch: Batch) -> tuple[Tensor, Tensor]:
+    """Each sample's cross-entropy with its projected n-step target, and the mean Q-value."""
+    rows = torch.arange(len(batch.actions), device=batch.actions.device)
+    with torch.no_grad():
+        next_actions = network.q_values(batch.next_observations, draws=1).argmax(1)  # double Q-learning
+        next_probabilities = target_network(batch.next_observations, draws=1)[rows, next_actions].exp()
+        targets = project(next_probabilities, batch.returns, batch.discounts, network.support)
+    log_probabilities = network(batch.observations, draws=1)[rows, batch.actions]
+    return -(targets * log_probabilities).sum(1), (log_probabilities.detach().exp() @ network.support).mean()
+
+
+class Agent:
+    def __init__(self, args: Args, observation_space: Box, action_space: Discrete) -> None:
+        self.args, self.num_actions = args, int(action_space.n)
+        self.device = torch.device("cuda" if args.cuda and torch.cuda.is_available() else "cpu")
+        self.policy = make_network(args, observation_space, action_space).to(self.device)
+        self.target = deepcopy(self.policy).requires_grad_(False)
+        self.optimizer = torch.optim.Adam(self.policy.parameters(), args.learning_rate, eps=1.5e-4, fused=True)
+
+    @torch.no_grad()
+    def act(self, observations: np.ndarray, deterministic: bool = False) -> np.ndarray:
+        """Greedy under fresh noise for each environment, so that they explore independently."""
+        inputs = torch.from_numpy(observations).to(self.device, non_blocking=True)
+        return self.policy.q_values(inputs, draws=0 if deterministic else len(inputs)).argmax(1).cpu().numpy()
+
+    def update(self, batch: Batch) -> tuple[np.ndarray, dict[str, Tensor]]:
+        """Returns each sample's loss, which the host needs for the priorities, and the values to log."""
+        batch = Batch(*(torch.from_numpy(array).to(self.device, non_blocking=True) for array in batch))
+        losses, q_values = categorical_loss(self.policy, self.target, batch)
+        loss = (batch.weights * losses).mean()
+        self.optimizer.zero_grad()
+        loss.backward()
+        if self.args.max_grad_norm:
+            nn.utils.clip_grad_norm_(self.policy.parameters(), self.args.max_grad_norm, foreach=True)
+        self.optimizer.step()
+        return losses.detach().cpu().numpy(), {"td_loss": loss.detach(), "q_values": q_values}
+
+    def sync_target(self) -> None:
+        for target, online in zip(self.target.parameters(), self.policy.parameters(), strict=True):
+            target.lerp_(online.detach(), self.args.tau)
+
+
+def epsilon_at(args: Args, step: int, horizon: int) -> float:
+    """1 until learning starts, then a line from --start-e at step 0 down to --end-e."""
+    if step < args.learning_starts:
+        return 1.0
+    duration = args.exploration_fraction * horizon
+    return args.start_e + (args.end_e - args.start_e) * step / duration if step < duration else args.end_e
+
+
+def beta_at(args: Args, step: int, horizon: int) -> float:
+    return args.prioritized_replay_beta + (1 - args.prioritized_replay_beta) * min(step / horizon, 1)
+
+
+def train(args: Args, envs: Any, agent: Agent, buffer: ReplayBuffer, run: "Run") -> None:
+    observations, _ = envs.reset(seed=int(run.rng.integers(2**30)))  # environment i adds i, so --seed would overlap
+    buffer.truncate_episodes()
+    while run.continues():
+        actions = run.rng.integers(agent.num_actions, size=args.num_envs)
+        greedy = run.rng.random(args.num_envs) >= epsilon_at(args, run.global_step, run.horizon)
+        if greedy.any():
+            actions = np.where(greedy, agent.act(observations), actions)
+        shown, rewards, terminated, truncated, info = envs.step(actions + envs.single_action_space.start)
+        ended, next_observations = terminated | truncated, shown.copy()
+        for index in ended.nonzero()[0]:  # these already show their next episode
+            next_observations[index] = info["final_obs"][index]
+        steps = run.advance(rewards, ended, observations, next_observations)
+        buffer.add(observations, actions, rewards, next_observations, terminated, ended)
+        observations = shown
+
+        for step in steps:  # one number for each transition just made, so the schedule ignores --num-envs
+            if step > args.learning_starts and step % args.train_frequency == 0:
+                beta = run.charts["charts/beta"] = beta_at(args, step, run.horizon)
+                for _ in range(args.gradient_steps):
+                    slots, batch = buffer.sample(args.batch_size, beta, run.rng)
+                    sample_losses, run.losses = agent.update(batch)
+                    buffer.update_priorities(slots, sample_losses)
+                    run.updates += 1
+            if step > args.learning_starts and step % args.target_network_frequency == 0:
+                agent.sync_target()
+                run.target_updates += 1
+
+
+# ======== The algorithm ends here. Below: logs and `main`, which the full edition replaces with its runtime. ========
+class Run:
+    """Counts steps, and logs to a folder that TensorBoard, sweeps and reports read."""
+
+    def __init__(self, args: Args) -> None:
+        self.args, self.horizon, self.rng = args, args.total_timesteps, np.random.default_rng(args.seed)
+        self.global_step = self.updates = self.target_updates = 0
+        self.returns, self.losses, self.started = np.zeros(args.num_envs), dict[str, Any](), time.time()
+        self.charts: dict[str, float] = {}
+        self.tags = [tag for tag in (*args.tags, *os.environ.get("WANDB_TAGS", "").split(",")) if tag]
+        name = re.sub(r'[<>:"/\\|?*]', "-", f"{args.env_id}__{args.exp_name}__{args.seed}")
+        while (folder := Path(args.runs_dir, f"{name}__{int(time.time())}").expanduser()).exists():
+            time.sleep(0.1)
+        self.folder, self.events = folder, EventFileWriter(str(folder), flush_secs=5)
+        if args.track:
+            import wandb
+
+            self.wandb = wandb.init(project="cleanRL", config=vars(args), tags=self.tags, reinit="finish_previous")
+
+    def log(self, step: int, values: dict[str, float]) -> None:
+        summary = {"value": [{"tag": tag, "simple_value": value} for tag, value in values.items()]}
+        self.events.add_event(event_pb2.Event(wall_time=time.time(), step=step, summary=summary))
+        if self.args.track:
+            self.wandb.log(values | {"global_step": step})
+
+    def advance(self, rewards: np.ndarray, ended: np.ndarray, *observations: np.ndarray) -> range:
+        """Log the episodes that a vector step ended, and return the numbers of its transitions."""
+        first, self.global_step = self.global_step + 1, self.global_step + len(rewards)
+        self.returns += rewards
+        for index in ended.nonzero()[0].tolist():
+            self.log(first + index, {"charts/episodic_return": self.returns[index]})
+            print(f"step {first + index}: return {self.returns[index]:g}")
+            self.returns[index] = 0
+        return range(first, min(self.global_step, self.horizon) + 1)
+
+    def continues(self) -> bool:
+        step, runtime_s, remain = self.global_step, time.time() - self.started, self.global_step < self.horizon
+        if step > 0 and (step % 1000 < self.args.num_envs or not remain):
+            losses = {f"losses/{name}": float(value) for name, value in self.losses.items()}
+            self.log(step, losses | self.charts | {"charts/SPS": step / runtime_s})
+        if step == 0 or not remain:
+            record = {"format": 1, "script": SCRIPT, "config": vars(self.args), "tags": self.tags}
+            record |= {"status": "running" if remain else "finished", "global_step": step, "runtime_s": runtime_s}
+            (self.folder / "run.json").write_text(json.dumps(record, indent=2, default=str))
+        return remain
+
+
+def main(args: Args) -> Path:
+    random.seed(args.seed)
+    np.random.seed(args.seed)
+    torch.manual_seed(args.seed)
+    torch.set_flush_denormal(True)  # for speed: Adam's moments decay below 1e-38, where CPUs crawl
+    if args.batch_size * max(args.hidden_sizes, default=0) ** 2 < 4e6 and "OMP_NUM_THREADS" not in os.environ:
+        torch.set_num_threads(1)  # for speed: so small an update is not worth sharing out
+    envs = make_envs(args)
+    spaces: Any = envs.single_observation_space, envs.single_action_space
+    agent, buffer, run = Agent(args, *spaces), ReplayBuffer(args, *spaces), Run(args)
+    train(args, envs, agent, buffer, run)
+    envs.close()
+    run.events.close()
+    return run.folder
+
+
+if __name__ == "__main__" and "__file__" in globals():  # a notebook has no file: there, call main(Args(...))
+    main(tyro.cli(Args))
