@@ -94,9 +94,13 @@ class _Attempt:
         if record.get("status") == "running" and "older" in record and not record.get("run"):
             self.older = {job.runs_dir / name for name in record["older"]}
             self.older |= {folder for folder in self._namesakes() if _made_at(folder) > record["planned"] + START_UP_S}
-            self._claim(by_name=True)  # The sweep died before the run had a folder, and others may have made some.
+            with self._turn():  # The sweep died before the run had a folder, and others may have made some since.
+                self._claim(by_name=True)
         if job.resumable and (folder := job.folder) and _acquire(lock := FileLock(folder / LOCK_FILE), self.stop):
             lock.release()
+
+    def _turn(self) -> FileLock:
+        return FileLock(self.job.runs_dir / SWEEP_FOLDER / f"{loosely(self.job.env_id)}__{self.job.seed}.lock")
 
     def _resume(self) -> subprocess.Popen:
         self.job.note(status="running")
@@ -106,8 +110,7 @@ class _Attempt:
     def _start(self) -> subprocess.Popen | None:
         """The script names its own folder. Jobs of one environment and seed start in turn, so the new one is ours."""
         job = self.job
-        turn = FileLock(job.runs_dir / SWEEP_FOLDER / f"{loosely(job.env_id)}__{job.seed}.lock")
-        if not _acquire(turn, self.stop):
+        if not _acquire(turn := self._turn(), self.stop):
             return None
         try:
             self.older = {folder for folder in self._namesakes() if not (folder / SWEEP_FILE).exists()}
