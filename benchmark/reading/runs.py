@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-AS_MADE: dict[str, Any] = {}  # for each flag that is newer than some runs, the value that those were made with
+from cleanrl_scripts.runtime.stored import AS_MADE
 
 FINAL_SHARE = 0.1  # A run's score is its mean over this last share of its steps.
 
