@@ -11,6 +11,7 @@ from made_up_runs import ROOT, add_group, call
 
 from benchmark.recipes import full_length, rainbow, sac, tuned, vectorizing
 from benchmark.recipes.study import Study
+from cleanrl_scripts.runtime.ranges import check_flags
 
 pytestmark = pytest.mark.usefixtures("cwd")
 PARTS = [
@@ -47,7 +48,8 @@ def test_each_script_accepts_its_commands(recipe, part, runs):
     for words in commands[: min(runs, 9)]:
         name, flags = (words[4], words[5:]) if words[1] == "-m" else (Path(words[1]).stem, words[2:])
         script = importlib.import_module(f"cleanrl_scripts.{name}")
-        script.check_flags(tyro.cli(script.Args, args=flags))
+        args = check_flags(tyro.cli(script.Args, args=flags), script.RANGES)
+        assert [args.env_id, str(args.seed)] == flags[-3::2]
 
 
 def test_the_control_makes_an_eighth_of_the_updates():

@@ -40,7 +40,7 @@ def test_an_interrupted_run_starts_over_in_its_folder(monkeypatch):
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch:
-        patch.setattr("cleanrl_scripts.dqn.evaluate", interrupt)
+        patch.setattr("benchmark.baselines.sb3.evaluate", interrupt)
         assert call(sb3.main, "--script", "dqn", *FLAGS, *toy()).code == 130
     assert record(only_run())["status"] == "interrupted"
     assert call(sb3.main, "--resume", only_run()).code == 0

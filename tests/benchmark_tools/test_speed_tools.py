@@ -4,11 +4,17 @@ from collections import Counter
 
 import numpy as np
 import pytest
-from harness import only_run, record, scalars, script, tiny_args
+from harness import ROOT, only_run, record, scalars, script, tiny_args
 
 from benchmark.baselines import peers
 from benchmark.common.cli import UsageError
 from benchmark.timing import emulator, scaling, speed, trainee, turns
+
+
+@pytest.fixture(autouse=True)
+def importable(monkeypatch):
+    """A trainer's process imports `benchmark`, wherever the tests were started."""
+    monkeypatch.setenv("PYTHONPATH", str(ROOT))
 
 
 def finished(library="ours", rates=(100, 100, 100), updates=100, one_core=False):
@@ -57,12 +63,14 @@ def test_a_peer_gets_our_network_batch_and_updates(task):
     if "hidden_sizes" in task.flags:
         args.hidden_sizes = tuple(args.hidden_sizes)
     peer, envs = peers.make_agent(task.peer, module, args), module.make_envs(args)
-    ours = module.agent_arrays(module.Agent(args, envs.single_observation_space, envs.single_action_space))
-    size = sum(array.size for name, array in ours.items() if name.startswith(("policy/", "critics/")))
+    agent = module.Agent(args, envs.single_observation_space, envs.single_action_space)
+    names = ["policy", "critics"] if "sac" in module.SCRIPT else ["policy"]
     if task.peer == "SB3":
+        size = sum(weight.numel() for name in names for weight in getattr(agent, name).parameters())
         networks = [peer.actor, peer.critic] if "sac" in module.SCRIPT else [peer.q_net]
         peer_size = sum(weight.numel() for network in networks for weight in network.parameters())
     else:
+        size = sum(leaf.size for name in names for leaf in jax.tree.leaves(getattr(agent.state, name)))
         states = [peer.policy.qf_state] + ([peer.policy.actor_state] if "sac" in module.SCRIPT else [])
         peer_size = sum(leaf.size for state in states for leaf in jax.tree.leaves(state.params))
     assert (peer_size, peer.batch_size, peer.n_envs) == (size, args.batch_size, 2)
