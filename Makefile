@@ -1,14 +1,18 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
+QUICK := $(patsubst %,tests/test_%.py,editions buffers dqn rainbow)
 
-.PHONY: demo test lint docs
+.PHONY: demo test quick lint docs
 
 demo: $(INSTALLED)
 	$(BIN)/python tools/demo.py
 
 test: lint docs
 	$(BIN)/pytest --numprocesses 2
+
+quick: $(INSTALLED)
+	$(BIN)/pytest --numprocesses 2 -m "not slow and not on_request" $(QUICK)
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

@@ -9,4 +9,4 @@ nav:
   - Use: [num-envs.md, environments.md, runs.md, coming-from-cleanrl.md]
   - Change and compare: [tutorial.md, regression-reports.md, sweeps.md, studies.md]
   - Measurements: [results.md, speed.md]
-  - Reference: [file-formats.md, contributing.md]
+  - Reference: [architecture.md, file-formats.md, contributing.md]

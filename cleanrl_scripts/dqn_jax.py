@@ -1368,6 +1368,7 @@ class Run:
         self.returns, self.lengths = np.zeros(args.num_envs), np.zeros(args.num_envs, int)
         self.watchers = [watcher(script, args) for watcher in script.watchers]
         self.record: dict[str, Any] = {}
+        self.stored_rng: dict[str, Any] | None = None  # a checkpoint's, until the loop has started
         self.logs = Logs(stack)
 
     @cached_property
@@ -1408,6 +1409,8 @@ class Run:
     def continues(self) -> bool:
         """Between vector steps: log, save or stop if it is time to, and say whether steps remain."""
         self.signals.work()
+        if self.stored_rng:
+            self.rng.bit_generator.state, self.stored_rng = self.stored_rng, None
         self.consistent, self.runtime_s = True, time.monotonic() - self.clock_zero
         step, remain = self.global_step, self.global_step < self.args.total_timesteps
         if step > self.logged_step and (step // LOG_PERIOD > self.logged_step // LOG_PERIOD or not remain):
@@ -1446,14 +1449,15 @@ class Run:
 
     def save_checkpoint(self) -> None:
         self.save_model()
-        state = self.header | {"counters": self.counters(), "rng": self.rng.bit_generator.state}
+        state = self.header | {"counters": self.counters(), "rng": self.stored_rng or self.rng.bit_generator.state}
         self.learner.save(self.folder / CHECKPOINT, state)
         self.saved_at = time.monotonic()
 
     def load_checkpoint(self) -> None:
         state = self.learner.load(self.folder / CHECKPOINT, self.args)
         vars(self).update({name: state["counters"][name] for name in COUNTERS})
-        self.rng.bit_generator.state = state["rng"]
+        # What the loop draws as it starts, such as the environments' seed, must not shift the run's own numbers.
+        self.rng, self.stored_rng = np.random.default_rng([self.args.seed, 3, self.global_step]), state["rng"]
 
 
 # ---- training: One training run from start to end: build it, train, evaluate, and save what can be saved if it is
@@ -1523,7 +1527,7 @@ class Training:
                 return
             seen = run.global_step
 
-    def train(self) -> None:
+    def train(self, loop: Callable) -> None:
         run, over = self.run, threading.Event()
         run.start()
         with closing(run.progress), ExitStack() as stack:
@@ -1531,7 +1535,7 @@ class Training:
                 stack.callback(over.set)
                 threading.Thread(target=self.tell_of_compiling, args=[over], daemon=True).start()
             run.signals.poll("the environment's reset")
-            self.script["train"](self.args, self.envs, self.agent, self.buffer, run)
+            loop(self.args, self.envs, self.agent, self.buffer, run)
         run.signals.work()
         if self.args.keep_checkpoint:
             run.save_checkpoint()
@@ -1571,10 +1575,10 @@ class Training:
         finally:
             kill_workers(self.envs)
 
-    def execute(self) -> None:
+    def execute(self, loop: Callable) -> None:
         run = self.run
         try:
-            self.train()
+            self.train(loop)
             self.finish()
         except BaseException as error:
             status, hung = "failed", run.signals.announced
@@ -1632,7 +1636,8 @@ def evaluate_model(script: Script, args: Flags, env: object) -> Path:
     return folder
 
 
-def run_script(script: Script, args: Flags, given: Collection[str]) -> Path:
+def run_script(script: Script, args: Flags, given: Collection[str], train: Callable | None = None) -> Path:
+    """`train`, if given, runs in place of the script's own: that is how a benchmark gets inside a real run."""
     with ExitStack() as stack:
         with refusing_bad_input():
             args = check_flags(with_stored_flags(script, with_home(args), given), script.ranges)
@@ -1648,7 +1653,7 @@ def run_script(script: Script, args: Flags, given: Collection[str]) -> Path:
                 if args.eval:
                     return evaluate_model(script, args, env)
             training = Training(script, args, device, env, stack)
-        training.execute()
+        training.execute(train or script["train"])
         return training.run.folder
 
 
@@ -1805,7 +1810,7 @@ def plain_switches(words: list[str], switches: set[str]) -> list[str]:
 
 def parse_command_line(flags: Any, words: list[str] | None = None, default: Any = None) -> tuple[Any, list[str]]:
     """The flags, and the names of those that were typed."""
-    switches = {field.name for field in fields(flags) if isinstance(field.default, bool)}
+    switches = {field.name for field in fields(flags) if field.type in (bool, "bool")}
     words = plain_switches(sys.argv[1:] if words is None else words, switches)
     registry = tyro.constructors.ConstructorRegistry()
     integer = tyro.constructors.PrimitiveConstructorSpec(
@@ -1839,15 +1844,21 @@ class JaxFlags:
     torch_deterministic: bool = True  # does nothing in JAX; accepted so that a torch script's command runs unchanged
 
 
+def tune_for_cpu(args: Flags, stack: ExitStack) -> None:
+    """Keep a small network on the calling thread. JAX reads these settings once, when it starts."""
+    if is_small(args) and "PJRT_NPROC" not in os.environ:
+        jax.config.update("jax_cpu_enable_async_dispatch", False)
+        os.environ["PJRT_NPROC"] = "1"
+        stack.callback(os.environ.pop, "PJRT_NPROC")
+
+
 class Jax:
     libraries: tuple[str, ...] = ("jax", "flax", "optax")
 
     def set_up(self, args: Flags, names: dict[str, Any], stack: ExitStack) -> str:
         os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # so that several runs can share a GPU
-        if not (args.cuda and shutil.which("nvidia-smi")) and is_small(args) and "PJRT_NPROC" not in os.environ:
-            jax.config.update("jax_cpu_enable_async_dispatch", False)  # JAX reads these two once, when it starts
-            os.environ["PJRT_NPROC"] = "1"
-            stack.callback(os.environ.pop, "PJRT_NPROC")
+        if not (args.cuda and shutil.which("nvidia-smi")):
+            tune_for_cpu(args, stack)
         if not args.cuda:
             jax.config.update("jax_platforms", "cpu")
         device = jax.devices(None if args.cuda else "cpu")[0]

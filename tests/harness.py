@@ -1,14 +1,16 @@
 """Small, fast runs of any script, in this process or another, and readers for what they leave."""
 
 import importlib
+import importlib.util
 import json
+import linecache
 import os
 import shutil
 import subprocess
 import sys
 import time
 from dataclasses import fields
-from functools import partial
+from functools import partial, wraps
 from pathlib import Path
 
 import gymnasium as gym
@@ -16,6 +18,8 @@ import numpy as np
 import pytest
 from safetensors.numpy import load_file
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+from cleanrl_scripts.bundling.assembly import build
 
 ROOT = Path(__file__).parent.parent
 DQN = ["dqn", "dqn_jax", "dqn_atari", "dqn_atari_jax"]
@@ -25,6 +29,8 @@ ALL = DQN + RAINBOW + SAC
 PIXEL = [name for name in ALL if "atari" in name]
 FLAT = [name for name in ALL if name not in PIXEL]
 TORCH = [name for name in ALL if "jax" not in name]
+# The runtime is tested on `dqn`, and on these where the framework or the kind of observation matters.
+FRAMEWORKS, VIEWS = ["dqn", "dqn_jax"], ["dqn", "dqn_atari"]
 HIDER = """
 import sys
 
@@ -43,6 +49,24 @@ def each(names):
 
 def script(name):
     return importlib.import_module(f"cleanrl_scripts.{name}")
+
+
+def short(name):
+    return importlib.import_module(f"cleanrl_scripts.short.{name}")
+
+
+def edited(name, *changes, to="mine"):
+    """The full edition of a short script with each old text replaced by the new one after it, as a module."""
+    text = Path(short(name).__file__).read_text()
+    for old, new in zip(changes[::2], changes[1::2], strict=True):
+        assert text.count(old) == 1, old
+        text = text.replace(old, new)
+    Path(f"{to}.py").write_text(build(text, f"{to}_short.py"))
+    linecache.checkcache()
+    spec = importlib.util.spec_from_file_location(to, Path(f"{to}.py").resolve())
+    sys.modules[to] = module = importlib.util.module_from_spec(spec)
+    exec(compile(Path(spec.origin).read_text(), spec.origin, "exec"), vars(module))  # past any stale bytecode
+    return module
 
 
 def tiny_flags(name, toy=None, **flags):
@@ -100,20 +124,18 @@ def command_line(flags):
     return words
 
 
-def launch(name, *words, hide=(), **options):
+def launch(name, *words, hide=(), edition=".", **options):
     """Copy a script and the toy environment into the current folder, and start it without the `hide` packages."""
-    for source in (ROOT / "cleanrl_scripts" / f"{name}.py", ROOT / "tests" / "toy_envs.py"):
+    for source in (ROOT / "cleanrl_scripts" / edition / f"{name}.py", ROOT / "tests" / "toy_envs.py"):
         shutil.copy(source, ".")
     Path("hidden").mkdir(exist_ok=True)
     Path("hidden/sitecustomize.py").write_text(HIDER.format(list(hide)))
     return subprocess.Popen(
         [sys.executable, f"{name}.py", *map(str, words)],
         env=os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, ["hidden", os.environ.get("PYTHONPATH")]))},
-        stdout=subprocess.PIPE,
-        stderr=subprocess.PIPE,
         text=True,
         start_new_session=True,
-        **options,
+        **{"stdout": subprocess.PIPE, "stderr": subprocess.PIPE} | options,
     )
 
 
@@ -173,5 +195,11 @@ def policy_env(name, args):
 def spy(monkeypatch, owner, attribute):
     """Record the arguments of each call to a function or method."""
     calls, original = [], getattr(owner, attribute)
-    monkeypatch.setattr(owner, attribute, lambda *args: (calls.append(args), original(*args))[1])
+
+    @wraps(original)
+    def recorded(*args, **named):
+        calls.append(args)
+        return original(*args, **named)
+
+    monkeypatch.setattr(owner, attribute, recorded)
     return calls

@@ -153,7 +153,7 @@ def test_priorities_set_frequencies_and_weights(name, alpha, shares, weights):
 
 @each(RAINBOW)
 def test_the_sum_tree_stays_exact_and_never_finds_an_empty_slot(name):
-    module, rng, no = script(name), np.random.default_rng(0), np.zeros(8, bool)
+    rng, no = np.random.default_rng(0), np.zeros(8, bool)
     world = World(name, rng, num_envs=8, rows=125, n_step=3)
     for _ in range(3):
         world.step(np.zeros(8), no, no)
@@ -164,10 +164,10 @@ def test_the_sum_tree_stays_exact_and_never_finds_an_empty_slot(name):
         slots, batch = world.buffer.sample(100, 0.4, rng)
         assert batch.actions.max() < 61 * 8
         world.buffer.update_priorities(slots, 10.0 ** rng.uniform(-12, 12, 100))
-    tree = world.buffer.tree
+    tree = world.buffer.tree.nodes
     leaves = tree[len(tree) // 2 :]
     assert tree[1] == pytest.approx(leaves.sum(), rel=1e-14)
-    assert leaves[module.find_slots(tree, np.array([0, tree[1], tree[1] * 1.001]))].all()
+    assert leaves[world.buffer.tree.find(np.array([0, 1, 1.001]))].all()
 
 
 @each([name for name in FLAT if name not in RAINBOW])

@@ -14,11 +14,15 @@ from pathlib import Path
 import pytest
 import torch
 import tyro
-from harness import ALL, ROOT, record, script
+from harness import scalars, short, ALL, ROOT, record, script
+
+from benchmark.baselines import sb3
 
 pytestmark = pytest.mark.usefixtures("cwd")
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 NOT_OURS = {"pip", "cleanrl_utils.benchmark", "openrlbenchmark.rlops"}
+OWN_TOOLS = ["bundle"]
+LAUNCH = r"(?:python|uv run) (?:-m (?:cleanrl_scripts\.)?([\w.]+)|(?:cleanrl_scripts/)?((?:short/)?\w+)\.py)(.*)"
 TUTORIAL = ROOT / "docs" / "tutorial.md"
 
 
@@ -31,8 +35,7 @@ def commands():
     for page in set(PAGES) - {TUTORIAL}:
         lines = "".join(blocks(page, "sh|bash")).replace("\\\n", " ").splitlines()
         for line in lines + re.findall(r"`(python [^`]+)`", page.read_text(encoding="utf-8")):
-            launch = r"(?:python|uv run) (?:-m (?:cleanrl_scripts\.)?([\w.]+)|(?:cleanrl_scripts/)?(\w+)\.py)(.*)"
-            if (match := re.search(launch, line)) and match[1] not in NOT_OURS:
+            if (match := re.search(LAUNCH, line)) and match[1] not in NOT_OURS:
                 flags = shlex.split(match[3].replace("--seed N", "--seed 1"), comments=True)
                 yield match[1] or match[2], " ".join(map(shlex.quote, flags))
 
@@ -45,8 +48,12 @@ def cartpole_run():
     return script("dqn").main(script("dqn").Args(**flags))
 
 
-def test_every_script_has_a_command_and_every_command_a_test():
-    assert {name for name, _ in COMMANDS if not name.startswith("benchmark.")} == set(ALL)
+def test_no_command_escapes_these_tests():
+    for page in set(PAGES) - {TUTORIAL}:
+        for line in "".join(blocks(page, "sh|bash")).replace("\\\n", " ").splitlines():
+            assert not re.search(r"\b(python3?|uv run) ", line) or re.search(LAUNCH, line), f"{page.name}: {line}"
+    names = {name for name, _ in COMMANDS if not name.startswith(("benchmark.", "short/"))}
+    assert names == {*ALL, *OWN_TOOLS}
 
 
 @pytest.mark.parametrize(("name", "flags"), [command for command in COMMANDS if command[0] in ALL])
@@ -55,7 +62,7 @@ def test_a_scripts_command_runs_with_a_tiny_budget(name, flags, monkeypatch, cap
     monkeypatch.setattr(script(name), "EVAL_STEP_LIMIT", 5)
     Path("my_envs.py").write_text(blocks(ROOT / "docs" / "environments.md", "python")[0])
     words = shlex.split(flags.replace("$RUN", str(cartpole_run())) if "$RUN" in flags else flags)
-    args = tyro.cli(script(name).Args, args=words)
+    args = script(name).parse_command_line(script(name).Args, words)[0]
     if args.eval:
         script(name).main(args)
         assert "mean_return" in capsys.readouterr().out
@@ -69,7 +76,7 @@ def test_a_scripts_command_runs_with_a_tiny_budget(name, flags, monkeypatch, cap
         assert record(script(name).main(replace(args, **tiny, eval_episodes=1)))["updates"] == 2
 
 
-@pytest.mark.parametrize(("name", "flags"), [command for command in COMMANDS if command[0] not in ALL and command[1]])
+@pytest.mark.parametrize(("name", "flags"), [command for command in COMMANDS if "benchmark." in command[0] and command[1]])
 def test_a_tool_accepts_its_commands_flags(name, flags, monkeypatch):
     tool, parsed = importlib.import_module(name), []
     owner = importlib.import_module("benchmark.recipes.study") if "recipes" in name else tool
@@ -77,11 +84,23 @@ def test_a_tool_accepts_its_commands_flags(name, flags, monkeypatch):
     tool.main(shlex.split(flags))
     (options,) = parsed
     if name == "benchmark.sb3":
-        tool.new_run(options.script, options.flags)
+        sb3.new_run(options.script, options.flags)
+
+
+@pytest.mark.parametrize(("name", "flags"), [command for command in COMMANDS if command[0].startswith("short/")])
+def test_a_short_script_accepts_its_commands_flags(name, flags):
+    module = short(name.removeprefix("short/"))
+    assert tyro.cli(module.Args, args=shlex.split(flags)) != module.Args()
+
+
+def test_the_readme_quotes_the_short_script():
+    source = Path(short("dqn").__file__).read_text()
+    quotes = blocks(ROOT / "README.md", "python")
+    assert quotes and all(part in source for quote in quotes for part in quote.split("\n\n\n"))
 
 
 def test_every_tool_that_is_named_exists():
-    assert all(callable(importlib.import_module(name).main) for name, _ in COMMANDS if name not in ALL)
+    assert all(callable(importlib.import_module(name).main) for name, _ in COMMANDS if "benchmark." in name)
 
 
 def test_the_deployment_snippet_takes_a_step(monkeypatch):
@@ -92,6 +111,7 @@ def test_the_deployment_snippet_takes_a_step(monkeypatch):
     assert names["reward"] == 1
 
 
+@pytest.mark.slow
 def test_the_tutorial_leads_to_double_dqn_and_a_verdict(cwd, monkeypatch):
     def shell(text):
         path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
@@ -112,7 +132,10 @@ def test_the_tutorial_leads_to_double_dqn_and_a_verdict(cwd, monkeypatch):
     batch = double.Batch(None, torch.tensor([0]), torch.tensor([0.0]), None, torch.tensor([False]))
     assert double.td_loss(double.Args(gamma=0.5), online, target, batch)[0] == (0.5 * 6 - 1) ** 2
 
-    shell("".join(steps).replace("60000", "1200").replace("--num-seeds 5", "--num-seeds 1"))
+    shell("".join(steps).replace("60000", "1200").replace("80000", "1600").replace("--num-seeds 5", "--num-seeds 1"))
     verdicts = json.loads(Path("figures/double-dqn.json").read_text())["verdicts"]
     assert [(len(entry["baseline_values"]), len(entry["candidate_values"])) for entry in verdicts] == [(1, 1)] * 2
     assert Path("figures/double-dqn.html").exists()
+    (full,), (brief,) = Path("full-runs").iterdir(), Path("runs").glob("*double_dqn__1__*")
+    assert (record(full)["global_step"], len(record(full)["eval_returns"])) == (1600, 10)
+    assert scalars(full)["losses/td_loss"][:1] == scalars(brief)["losses/td_loss"]

@@ -1,4 +1,4 @@
-"""The spaces that the scripts accept, and how they run Atari."""
+"""The spaces that the scripts accept, and how they run Atari. What twins share word for word is tested in one."""
 
 import json
 
@@ -32,7 +32,7 @@ def test_discrete_actions_may_start_below_zero(name):
     assert record(folder)["eval_returns"] == [5]  # action 1, the last, at each of five steps
 
 
-@each([name for name in FLAT if name not in SAC])
+@each(["dqn", "dqn_jax"])
 @pytest.mark.parametrize("env_id", ["FrozenLake-v1", "Blackjack-v1"])
 def test_discrete_and_tuple_observations(name, env_id):
     env = gym.make(env_id)
@@ -40,7 +40,7 @@ def test_discrete_and_tuple_observations(name, env_id):
     assert env.action_space.contains(policy(env.reset(seed=0)[0]))
 
 
-@each(["dqn", "rainbow", "sac_continuous", "dqn_jax"])
+@each(["dqn", "sac_continuous"])
 @pytest.mark.parametrize(("observation", "features"), [("matrix", 6), ("multi", 7), ("dict", 6)])
 def test_any_flattenable_observation(name, observation, features, capsys):
     toy = {"observation": observation} | ({"action": "box64"} if name in SAC else {})
@@ -50,7 +50,7 @@ def test_any_flattenable_observation(name, observation, features, capsys):
     assert f"observations ({features},)" in capsys.readouterr().out
 
 
-@each(PIXEL)
+@each(["dqn_atari", "dqn_atari_jax"])
 @pytest.mark.parametrize(
     ("flags", "shape"),
     [
@@ -66,17 +66,16 @@ def test_images_of_any_size_train(name, flags, shape, capsys):
     assert f", observations {shape}, buffer " in capsys.readouterr().out
 
 
-@each(PIXEL)
 @pytest.mark.parametrize("layout", ["HWC", "CHW", "HW", "HW1", "5HW"])
 @pytest.mark.parametrize("grayscale", [True, False])
-def test_preprocessing_keeps_rows_columns_and_colours_apart(name, layout, grayscale):
+def test_preprocessing_keeps_rows_columns_and_colours_apart(layout, grayscale):
     image = np.zeros((8, 12, 5), np.uint8)
     image[:4, :6, 0] = 200  # the top left quarter is red
     colour, plane = image[..., :3], image[..., 0]
     inputs = {"HWC": colour, "CHW": colour.transpose(2, 0, 1), "HW": plane, "HW1": image[..., :1]}
     observation = inputs.get(layout, image.transpose(2, 0, 1))
-    args = tiny_args(name, screen_size=(2, 4), grayscale=grayscale)
-    frame = script(name).Preprocess(gym.make(args.env_id, observation=observation.shape), args).observation(observation)
+    args = tiny_args("dqn_atari", screen_size=(2, 4), grayscale=grayscale)
+    frame = script("dqn_atari").to_frame(args, observation)
     expected = np.array([[200, 200, 0, 0], [0, 0, 0, 0]])
     if "C" in layout:
         expected = expected * 60 // 200 if grayscale else expected[..., None] * [1, 0, 0]
@@ -92,16 +91,15 @@ def test_rewards_of_other_image_envs_are_not_clipped(name, monkeypatch):
     assert calls[0][3].rewards.max() == 2.5
 
 
-@each(PIXEL)
 @pytest.mark.parametrize(("env_id", "lives"), [("Breakout-v5", 5), ("BeamRider-v5", 3), ("ALE/Pong-v5", 0)])
-def test_atari_logs_whole_unclipped_games_and_learns_from_clipped_lives(name, env_id, lives, monkeypatch):
-    module, seen = script(name), []
+def test_atari_logs_whole_unclipped_games_and_learns_from_clipped_lives(env_id, lives, monkeypatch):
+    module, seen = script("dqn_atari"), []
     receive = module.AtariVectorEnv.recv
     monkeypatch.setattr(module.AtariVectorEnv, "recv", lambda envs: (seen.append(receive(envs)), seen[-1])[1])
     added = spy(monkeypatch, module.ReplayBuffer, "add")
     steps = {"Breakout-v5": 400, "BeamRider-v5": 1800, "ALE/Pong-v5": 1200}[env_id]
     flags = {"total_timesteps": steps, "learning_starts": steps + 1, "eval_episodes": 0}
-    logs = scalars(train(name, env_id=env_id, num_envs=1, **flags))
+    logs = scalars(train("dqn_atari", env_id=env_id, num_envs=1, **flags))
 
     length = int(logs["charts/episodic_length"][0][1])
     game, stored = seen[:length], [call[1] for call in added[:length]]
@@ -137,15 +135,14 @@ def test_rebuilt_stacks_equal_what_the_environments_showed(name, flags):
     assert ends >= 4
 
 
-@each(PIXEL)
-def test_only_the_ale_spelling_has_sticky_actions(name):
+def test_only_the_ale_spelling_has_sticky_actions():
     def play(env_id):
-        envs = script(name).make_envs(tiny_args(name, env_id=env_id, num_envs=1))
+        envs = script("dqn_atari").make_envs(tiny_args("dqn_atari", env_id=env_id, num_envs=1))
         envs.reset(seed=0)
         return np.array([envs.step(np.array([2 + step // 2 % 2]))[0] for step in range(60)]).tobytes()
 
     assert play("Breakout-v5") == play("BreakoutNoFrameskip-v4") != play("ALE/Breakout-v5")
-    assert script(name).atari_game("UpNDown-v5") == "up_n_down"
+    assert script("dqn_atari").atari_game("UpNDown-v5") == "up_n_down"
 
 
 @each(ALL)
@@ -164,9 +161,8 @@ def test_truncation_bootstraps_and_termination_does_not(name):
         assert scalars(folder)[tag][-1][1] == pytest.approx(expected, rel=0.1)
 
 
-@each(PIXEL)
-def test_a_wrapped_atari_still_clips_rewards_and_counts_lives(name):
-    module, outcomes = script(name), []
+def test_a_wrapped_atari_still_clips_rewards_and_counts_lives():
+    module, outcomes = script("dqn_atari"), []
     for wrap in (lambda envs: envs, gym.vector.VectorWrapper):
         envs = wrap(module.make_envs(module.Args(env_id="MsPacman-v5")))
         envs.reset(seed=0)

@@ -1,4 +1,4 @@
-"""Flags, shared definitions, inline metadata and the wheel."""
+"""Flags, inline metadata and the wheel."""
 
 import ast
 import importlib.metadata
@@ -14,8 +14,6 @@ import pytest
 import tyro
 from harness import ALL, PIXEL, ROOT, each, script
 from packaging.requirements import Requirement
-
-from tools import sync_scripts
 
 COMMON = "--seed 1 --num-envs 1 --gamma 0.99 --no-track --wandb-project-name cleanRL --wandb-entity None --save-model"
 COMMON += " --no-capture-video --cuda --gradient-steps 1 --runs-dir runs --eval-episodes 10 --checkpoint-seconds 1800"
@@ -45,8 +43,9 @@ def test_flags_have_cleanrls_names_and_defaults(name, separator):
 
 
 @each(ALL)
-def test_a_script_declares_all_that_it_imports(name):
-    source = (ROOT / "cleanrl_scripts" / f"{name}.py").read_text()
+@pytest.mark.parametrize("edition", [".", "short"])
+def test_a_script_declares_all_that_it_imports(name, edition):
+    source = (ROOT / "cleanrl_scripts" / edition / f"{name}.py").read_text()
     block = re.match(r"# /// script\n(.*?)# ///\n", source, re.DOTALL)[1]
     declared = {Requirement(text).name for text in tomllib.loads(re.sub(r"(?m)^# ", "", block))["dependencies"]}
     imported = set()
@@ -54,12 +53,13 @@ def test_a_script_declares_all_that_it_imports(name):
         if isinstance(node, ast.Import | ast.ImportFrom):
             imported.add((getattr(node, "module", None) or node.names[0].name).split(".")[0])
     packages = {
-        {"PIL": "pillow", "ale_py": "ale-py"}.get(module, module) for module in imported - sys.stdlib_module_names
+        {"PIL": "pillow", "ale_py": "ale-py", "pydantic_core": "pydantic"}.get(module, module)
+        for module in imported - sys.stdlib_module_names
     }
-    assert packages - {"wandb"} == declared
+    assert packages == declared | {"numpy"}  # which Gymnasium brings
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
     installed = project["dependencies"] + project["optional-dependencies"]["jax" if "jax" in name else "torch"]
-    assert declared - {"imageio"} <= {Requirement(text).name for text in installed}
+    assert declared - {"imageio", "wandb"} <= {Requirement(text).name for text in installed}
     assert ("torch" in packages, "jax" in packages, "ale-py" in packages) == (
         "jax" not in name,
         "jax" in name,
@@ -80,22 +80,7 @@ def test_every_flag_has_help(name, capsys):
         assert "".join(re.findall(r"\w", comment)) in shown
 
 
-def test_shared_definitions_have_not_drifted():
-    assert sync_scripts.drift() == []
-
-
-def test_an_edit_is_copied_to_its_group_and_nowhere_else(tmp_path):
-    folder = shutil.copytree(ROOT / "cleanrl_scripts", tmp_path / "scripts")
-    shutil.copy(folder / "dqn.py", folder / "mine.py")
-    edited = (folder / "dqn.py").read_text().replace("    torch.manual_seed(args.seed)", "    torch.manual_seed(4242)")
-    (folder / "dqn.py").write_text(edited)
-    assert {name for name, _, _ in sync_scripts.drift(folder)} == {"set_up_framework"}
-    sync_scripts.copy_from("dqn.py", [], folder)
-    assert sync_scripts.drift(folder) == []
-    changed = {path.stem for path in folder.glob("*.py") if "4242" in path.read_text()}
-    assert changed == {name for name in ALL if "jax" not in name}
-
-
+@pytest.mark.slow
 def test_the_wheel_installs_one_package_that_runs_anywhere(tmp_path):
     source = tmp_path / "source"
     shutil.copytree(ROOT, source, ignore=shutil.ignore_patterns(".*", "runs", "wandb", "build", "*.egg-info"))
@@ -109,6 +94,10 @@ def test_the_wheel_installs_one_package_that_runs_anywhere(tmp_path):
     for extra, unwanted in [("torch", {"jax", "flax", "optax"}), ("jax", {"torch"})]:
         needs = map(Requirement, distribution.requires)
         assert not {need.name for need in needs if not need.marker or need.marker.evaluate({"extra": extra})} & unwanted
+    assert {path.stem for path in (site / "cleanrl_scripts" / "short").glob("[a-z]*.py")} == set(ALL)
+    bundle = [sys.executable, "-m", "cleanrl_scripts.bundle", "cleanrl_scripts/short/dqn.py", "--output", "full.py"]
+    subprocess.run(bundle, cwd=site, check=True)
+    assert (site / "full.py").read_text().endswith((site / "cleanrl_scripts" / "dqn.py").read_text()[2000:])
     for module in ["cleanrl_scripts.dqn_atari_jax", *(entry.module for entry in distribution.entry_points)]:
         result = subprocess.run([sys.executable, "-m", module, "--help"], cwd=site, capture_output=True, text=True)
         assert result.returncode == 0 and "usage" in result.stdout, result.stderr

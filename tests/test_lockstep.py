@@ -11,7 +11,7 @@ import torch
 import tyro
 from harness import record, script, weights
 
-from benchmark import peers
+from benchmark.baselines import peers
 from benchmark.recipes import tuned
 
 pytestmark = [pytest.mark.cpu, pytest.mark.usefixtures("cwd")]
@@ -41,15 +41,15 @@ def test_with_the_zoos_cartpole_settings_both_end_with_the_same_weights(rounds, 
         args = replace(args, exploration_fraction=0.8, gradient_steps=32)
 
     def train(args, envs, agent, buffer, run, real=module.train):
-        start.extend(deepcopy([agent.policy.state_dict(), run.rng, run.env_seed]))
+        start.extend(deepcopy([agent.policy.state_dict(), run.rng]))
         real(args, envs, agent, buffer, run)
 
     monkeypatch.setattr(module, "train", train)
     folder = module.main(args)
 
-    first_weights, rng, env_seed = start
+    first_weights, rng = start
     peer = peers.make_agent("SB3", module, args)
-    peer.env.seed(env_seed)
+    peer.env.seed(int(rng.integers(2**30)))
     for network in (peer.q_net, peer.q_net_target):
         network.q_net.load_state_dict(first_weights)
     peer.policy.optimizer = torch.optim.Adam(peer.q_net.parameters(), fused=True)  # it rounds in its own way

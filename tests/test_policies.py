@@ -7,7 +7,7 @@ from types import SimpleNamespace
 import imageio.v2 as imageio
 import numpy as np
 import pytest
-from harness import ALL, FLAT, PIXEL, SAC, each, policy_env, record, script, tiny_args, train
+from harness import ALL, PIXEL, SAC, VIEWS, each, policy_env, record, script, tiny_args, train
 
 pytestmark = pytest.mark.usefixtures("cwd")
 
@@ -22,7 +22,7 @@ def frames(path):
         return np.array(list(reader.iter_data())).astype(int)
 
 
-@each(ALL)
+@each(VIEWS)
 def test_evaluation_does_not_favour_short_episodes(name, capsys):
     folder = train(name, {"lengths": [1, 100]}, eval_episodes=10)
     assert record(folder)["eval_returns"] == [1, 100] * 5
@@ -34,7 +34,8 @@ def test_evaluation_does_not_favour_short_episodes(name, capsys):
 @each(ALL)
 def test_evaluation_repeats_exactly(name, capsys):
     env_id = "SpaceInvaders-v5" if name in PIXEL else "Pendulum-v1" if name in SAC else "CartPole-v1"
-    folder = train(name, env_id=env_id, num_envs=1, eval_episodes=1 if name in PIXEL else 5)
+    short_games = {"env_kwargs": '{"max_num_frames_per_episode": 1200}'} if name in PIXEL else {}
+    folder = train(name, env_id=env_id, num_envs=1, eval_episodes=1 if name in PIXEL else 3, **short_games)
     assert evaluate(name, folder, capsys)["returns"] == record(folder)["eval_returns"]
 
 
@@ -53,7 +54,7 @@ def test_an_endless_episode_is_stopped_with_a_warning(capsys):
     assert "warning: stopped an evaluation episode after 27,000 steps" in capsys.readouterr().err
 
 
-@each(ALL)
+@each(VIEWS)
 def test_videos_move_in_the_environments_own_colours_and_size(name):
     videos = sorted((train(name, capture_video=True, eval_episodes=2) / "videos").glob("*.mp4"))
     assert len(videos) == 2
@@ -109,8 +110,7 @@ def test_load_policy_reads_only_spaces_and_rejects_other_ones(name, monkeypatch)
         script(name).load_policy(folder, other)
 
 
-@each(FLAT)
-def test_dict_keys_in_another_order_are_another_space(name):
-    folder = train(name, {"observation": "dict"})
+def test_dict_keys_in_another_order_are_another_space():
+    folder = train("dqn", {"observation": "dict"})
     with pytest.raises(ValueError, match=r"Dict\(z: .*but.*Dict\(a: "):
-        script(name).load_policy(folder, policy_env(name, tiny_args(name, {"observation": "dict-reordered"})))
+        script("dqn").load_policy(folder, policy_env("dqn", tiny_args("dqn", {"observation": "dict-reordered"})))

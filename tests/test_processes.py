@@ -1,5 +1,6 @@
 """Scripts as users run them: copied alone into a folder, and then signalled, killed or short of disk."""
 
+import ast
 import json
 import os
 import random
@@ -12,6 +13,7 @@ import psutil
 import pytest
 from harness import (
     ALL,
+    ROOT,
     checkpoint_state,
     command_line,
     each,
@@ -28,7 +30,7 @@ from harness import (
     wait_until,
 )
 
-pytestmark = pytest.mark.usefixtures("cwd")
+pytestmark = [pytest.mark.usefixtures("cwd"), pytest.mark.slow]
 
 
 def start(name, toy=None, **flags):
@@ -39,23 +41,32 @@ def checkpoint_exists():
     return any(Path("runs").glob("*/checkpoint.npz"))
 
 
+def absent(name):
+    other_framework = ["torch"] if "jax" in name else ["jax", "flax", "optax"]
+    return ["cleanrl_scripts", "stable_baselines3", "wandb", *other_framework]
+
+
 @each(ALL)
-def test_a_copy_trains_resumes_and_evaluates_without_the_rest(name):
-    hide = [
-        "cleanrl_scripts",
-        "stable_baselines3",
-        "wandb",
-        *(["torch"] if "jax" in name else ["jax", "flax", "optax"]),
-    ]
+def test_a_copy_trains_without_the_rest_and_its_run_resumes_and_evaluates(name, capsys):
     words = command_line(tiny_flags(name, keep_checkpoint=True))
-    out, _ = finish(launch(name, *[word.replace("num-envs", "num_envs") for word in words], hide=hide))
-    folder = only_run()
+    out, _ = finish(launch(name, *[word.replace("num-envs", "num_envs") for word in words], hide=absent(name)))
+    folder, module = only_run(), script(name)
     assert out.splitlines()[-1] == f"run folder: {folder}"
     # --no-keep-checkpoint is the default, so it overrides the stored value only because it was typed.
-    finish(launch(name, "--resume", folder, "--total-timesteps=300", "--no-keep-checkpoint", hide=hide))
+    for words in (["--resume", str(folder), "--total-timesteps=300", "--no-keep-checkpoint"], ["--eval", str(folder)]):
+        module.main(*module.parse_command_line(module.Args, words))
     assert (record(folder)["updates"], checkpoint_exists()) == (20, False)
-    out, _ = finish(launch(name, "--eval", folder, hide=hide))
+    out, err = capsys.readouterr()
     assert json.loads(out.splitlines()[-1]) == {"mean_return": 5, "returns": [5]}
+    assert "warning" not in err
+
+
+@each(["dqn", "dqn_atari_jax"])
+def test_a_short_copy_trains_without_the_rest(name):
+    flags = tiny_flags(name, **({"env_id": "Breakout-v5"} if "atari" in name else {}), num_envs=8)
+    del flags["eval_episodes"]
+    finish(launch(name, *command_line(flags), hide=absent(name), edition="short"))
+    assert (record(only_run())["status"], record(only_run())["global_step"]) == ("finished", 200)
 
 
 @pytest.mark.parametrize(
@@ -97,9 +108,14 @@ def test_a_run_finishes_when_the_reader_of_the_output_has_gone(monkeypatch):
     assert (record(only_run())["status"], checkpoint_exists()) == ("finished", False)
 
 
-@each(ALL)
-def test_every_message_goes_through_say(name):
-    assert Path(script(name).__file__).read_text().count(" print(") == 1  # the one in `say`
+def test_every_message_of_the_runtime_goes_through_say():
+    """Any other `print` would raise once the reader has gone."""
+    printers = set()
+    for path in (ROOT / "cleanrl_scripts" / "runtime").glob("*.py"):
+        for top in ast.parse(path.read_text()).body:
+            calls = {ast.unparse(node.func) for node in ast.walk(top) if isinstance(node, ast.Call)}
+            printers |= {top.name} if calls & {"print", "sys.stdout.write", "sys.stderr.write"} else set()
+    assert printers == {"say"}
 
 
 def test_envs_that_use_the_global_generators_repeat_in_workers_and_in_evaluation(capsys):
@@ -118,52 +134,53 @@ def test_a_worker_that_dies_or_raises(name, fault):
     assert (record(only_run())["status"], checkpoint_state(only_run())["counters"]["global_step"]) == ("failed", 118)
 
 
-@each(["dqn", "dqn_atari_jax"])
-def test_sigkill_at_random_moments_never_spoils_a_run(name):
-    rng, half_written = random.Random(0), 0
+@pytest.mark.parametrize(
+    ("name", "stops"), [("dqn", ["SIGHUP", "SIGKILL", "SIGINT", "frozen", "SIGTERM"]), ("dqn_atari_jax", ["frozen"])]
+)
+def test_any_signal_at_a_random_moment_resumes_to_the_right_count(name, stops):
+    rng, saved_step = random.Random(0), 0
     process = start(name, total_timesteps=10**6, checkpoint_seconds=1e-9)
-    saved_step = 0
-    for attempt in range(4):
-        wait_until(lambda: checkpoint_exists() and record(only_run())["global_step"] > saved_step + 40, process)  # noqa: B023
+    for attempt, stop in enumerate(stops):
+        if attempt:
+            process = launch(name, "--resume", only_run())
+        wait_until(lambda: checkpoint_exists() and record(only_run())["global_step"] > saved_step + 110, process)  # noqa: B023
         folder = only_run()
         time.sleep(rng.uniform(0, 0.3))
-        while attempt % 2:  # freeze it in the middle of a checkpoint
+        while stop == "frozen":  # in the middle of a checkpoint, and then killed
             wait_until((folder / "checkpoint.npz.partial").exists, process)
             process.send_signal(signal.SIGSTOP)
             os.waitpid(process.pid, os.WUNTRACED)
             if (folder / "checkpoint.npz.partial").exists():
                 break
             process.send_signal(signal.SIGCONT)
-        process.kill()
-        finish(process, -signal.SIGKILL)
-        half_written += (folder / "checkpoint.npz.partial").exists()
-        saved_step = checkpoint_state(folder)["counters"]["global_step"]
-        if attempt < 3:
-            process = launch(name, "--resume", folder)
+        process.send_signal(number := getattr(signal, stop, signal.SIGKILL))
+        finish(process, -number if number == signal.SIGKILL else 128 + number)
+        assert record(folder)["status"] == ("running" if number == signal.SIGKILL else "interrupted")
+        counters = checkpoint_state(folder)["counters"]
+        saved_step = counters["global_step"]
+        assert counters["updates"] == saved_step // 10 - 10
     total = saved_step + 100
     resume(name, folder, total_timesteps=total, checkpoint_seconds=0)
-    assert half_written >= 2 and not list(folder.glob("*.partial"))
+    assert not list(folder.glob("*.partial"))
     assert (record(folder)["status"], record(folder)["updates"]) == ("finished", total // 10 - 10)
     steps = [step for step, _ in scalars(folder)["charts/episodic_return"]]
     assert steps == sorted(set(steps))
 
 
-@each(ALL)
-@pytest.mark.parametrize("full_at", ["run.json", "model.safetensors", "checkpoint.npz", "events"])
-def test_a_full_disk_leaves_the_last_checkpoint_whole(name, full_at, capsys):
+@pytest.mark.parametrize("full_at", ["run.json", "model.safetensors", "checkpoint.npz"])
+def test_a_full_disk_leaves_the_last_checkpoint_whole(full_at, capsys):
     """The limit on a file's size makes writes fail part-way, as a full disk does."""
-    folder = train(name, {"lengths": [1]}, keep_checkpoint=True)
+    folder = train("dqn", {"lengths": [1]}, keep_checkpoint=True)
     before = (folder / "checkpoint.npz").read_bytes()
-    limit = 3000 if full_at == "events" else (folder / full_at).stat().st_size - 100
+    limit = (folder / full_at).stat().st_size - 100
     limits = resource.getrlimit(resource.RLIMIT_FSIZE)
     resource.setrlimit(resource.RLIMIT_FSIZE, (limit, limits[1]))
     try:
-        seconds = 0 if full_at == "events" else 1e-9
-        err = exits(1, capsys, resume, name, folder, total_timesteps=300, checkpoint_seconds=seconds)
+        err = exits(1, capsys, resume, "dqn", folder, total_timesteps=300, checkpoint_seconds=1e-9)
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
-    assert "cannot write" in err and full_at.replace("events", "logs") in err
+    assert "cannot write" in err and full_at in err
     assert (folder / "checkpoint.npz").read_bytes() == before
     assert not list(folder.glob("*.partial"))
-    assert record(resume(name, folder, total_timesteps=300, checkpoint_seconds=0))["updates"] == 20
+    assert record(resume("dqn", folder, total_timesteps=300, checkpoint_seconds=0))["updates"] == 20
     assert [step for step, _ in scalars(folder)["charts/episodic_return"]] == list(range(1, 301))

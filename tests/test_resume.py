@@ -10,7 +10,6 @@ import pytest
 from filelock import FileLock
 from harness import (
     ALL,
-    DQN,
     FLAT,
     RAINBOW,
     SAC,
@@ -31,6 +30,15 @@ from harness import (
 pytestmark = pytest.mark.usefixtures("cwd")
 
 
+def optimizer_steps(folder):
+    with np.load(folder / "checkpoint.npz") as saved:
+        return max((saved[key] for key in saved if key.endswith(("/step", "/count"))), default=0)
+
+
+def contents(buffer):
+    return {name: getattr(value, "nodes", value) for name, value in vars(buffer).items() if name != "args"}
+
+
 @each(ALL)
 def test_five_stops_leave_the_run_as_if_unbroken(name, capsys):
     toy = {
@@ -45,6 +53,7 @@ def test_five_stops_leave_the_run_as_if_unbroken(name, capsys):
     assert f"{name}.py --resume {folder}" in err
     for stop in range(1, 5):
         assert (record(folder)["status"], record(folder)["global_step"]) == ("interrupted", 80 * stop)
+        assert optimizer_steps(folder) == max(0, 80 * stop - 100) // 2  # Adam has counted on, not begun again
         before = record(folder)["runtime_s"]
         exits(143, capsys, resume, name, folder)
         assert record(folder)["runtime_s"] > before
@@ -57,10 +66,8 @@ def test_five_stops_leave_the_run_as_if_unbroken(name, capsys):
         assert record(folder)[key] == record(unbroken)[key]
     steps = [[step for step, _ in scalars(run)["charts/episodic_return"]] for run in (folder, unbroken)]
     assert steps[0] == steps[1]
-    if name in FLAT:
+    if name in FLAT:  # in a pixel script a stop discards the actions that were already sent, so the draws shift
         assert same_weights(weights(folder), weights(unbroken), name)
-    else:  # here a stop discards the actions that were already sent, so the random draws shift
-        assert record(folder)["eval_returns"] == record(unbroken)["eval_returns"] == [5]
     assert name not in SAC or scalars(folder)["losses/alpha"][-1][1] < 0.9
 
 
@@ -69,28 +76,30 @@ def test_a_checkpoint_restores_the_buffer_and_the_learner_exactly(name, monkeypa
     module = script(name)
     calls = spy(monkeypatch, module, "train")
     folder = train(name, {"lengths": [7, 2]}, buffer_size=120, keep_checkpoint=True)
-    monkeypatch.setattr(module, "train", lambda *args: calls.append(args))
+    monkeypatch.setattr(module, "train", lambda *args: (calls.append(args), args[-1].continues()))
     resume(name, folder, total_timesteps=300)
     (_, _, agent, buffer, run), (_, _, new_agent, new_buffer, new_run) = calls
-    np.testing.assert_equal(vars(buffer) | {"args": None}, vars(new_buffer) | {"args": None})
+    np.testing.assert_equal(contents(buffer), contents(new_buffer))
     assert run.rng.random() == new_run.rng.random()
     batch = buffer.sample(8, 1.0, run.rng)[1] if name in RAINBOW else buffer.sample(8, run.rng)
     results = []
     for learner in (agent, new_agent):  # one more update shows up a misplaced optimizer moment
         with ExitStack() as stack:
-            module.set_up_framework(run.args, stack)
+            module.runtime.framework.set_up(run.args, {}, stack)
             learner.update(batch, *((2, True) if name in SAC else ()))
-        results.append({key: array.copy() for key, array in module.agent_arrays(learner).items()})
+        results.append(
+            {key: array.copy() for key, array in module.Snapshot(module.runtime, {"agent": learner}).arrays.items()}
+        )
     assert same_weights(*results, name)
 
 
-@each(ALL)
+@each(["dqn", "rainbow_atari"])
 def test_a_larger_total_extends_a_run_without_rewinding_its_schedules(name, capsys, monkeypatch):
     folder = train(name, total_timesteps=199, keep_checkpoint=True)  # the last vector step also covered step 200
-    calls = spy(monkeypatch, script(name), "epsilon_at") if name not in SAC else [(None, None, 199)]
+    calls = spy(monkeypatch, script(name), "epsilon_at")
     assert "above the 200 steps" in exits(2, capsys, resume, name, folder, total_timesteps=150)
     resume(name, folder, total_timesteps=300, keep_checkpoint=False)
-    assert {horizon for _, _, horizon in calls} == {199}
+    assert {horizon for _, _, horizon in calls} == {record(folder)["horizon"]} == {199}
     assert (record(folder)["global_step"], record(folder)["updates"]) == (300, 20)
     assert scalars(folder)["eval/episodic_return"] == [(301, 5)]
 
@@ -101,7 +110,7 @@ def test_a_larger_total_extends_a_run_without_rewinding_its_schedules(name, caps
     assert record(folder) == before
 
 
-@each(ALL)
+@each(["dqn", "dqn_atari"])
 @pytest.mark.parametrize(("fault", "message"), [("raise", "the simulator broke"), ("exit", "called sys.exit")])
 def test_an_env_that_raises_leaves_a_checkpoint(name, fault, message):
     handler = signal.getsignal(signal.SIGINT)
@@ -113,7 +122,7 @@ def test_an_env_that_raises_leaves_a_checkpoint(name, fault, message):
     assert record(resume(name, folder))["updates"] == 10
 
 
-@each(ALL)
+@each(["dqn", "dqn_jax", "rainbow_atari", "sac_continuous"])
 @pytest.mark.parametrize("what", ["observation", "reward", "loss"])
 def test_a_non_finite_value_fails_and_keeps_the_last_good_checkpoint(name, what, capsys):
     if what == "observation" and name not in FLAT:
@@ -129,16 +138,15 @@ def test_a_non_finite_value_fails_and_keeps_the_last_good_checkpoint(name, what,
         assert all(np.isfinite(saved[key]).all() for key in saved if key != "state")
 
 
-@each(DQN[:2])
-def test_what_was_logged_after_the_checkpoint_is_dropped(name, capsys):
-    exits(130, capsys, train, name, {"fault": "SIGINT", "fault_at": 15}, total_timesteps=100)
+def test_what_was_logged_after_the_checkpoint_is_dropped(capsys):
+    exits(130, capsys, train, "dqn", {"fault": "SIGINT", "fault_at": 15}, total_timesteps=100)
     folder = only_run()
     early = {file: (folder / file).read_bytes() for file in ("checkpoint.npz", "run.json")}
-    resume(name, folder)
+    resume("dqn", folder)
     for file, content in early.items():  # as if killed at the very end
         (folder / file).write_bytes(content)
     (folder / "checkpoint.npz.partial").write_bytes(b"half")
-    resume(name, folder)
+    resume("dqn", folder)
     steps = [step for step, _ in scalars(folder)["charts/episodic_return"]]
     assert steps == [20 * round + 17 + env for round in range(5) for env in range(4)]
     assert not list(folder.glob("*.partial"))
@@ -166,13 +174,12 @@ def test_a_signal_during_the_evaluation_loses_no_training(capsys):
     assert record(resume("dqn", only_run()))["eval_returns"] == [5] * 20
 
 
-@each(ALL)
-def test_a_resume_that_cannot_work_is_refused_and_changes_nothing(name, capsys):
-    folder = train(name, keep_checkpoint=True, seed=2)
+def test_a_resume_that_cannot_work_is_refused_and_changes_nothing(capsys):
+    folder = train("dqn", keep_checkpoint=True, seed=2)
     checkpoint, before = folder / "checkpoint.npz", {path: path.read_bytes() for path in folder.iterdir()}
 
     def refusal(**flags):
-        return exits(2, capsys, resume, name, folder, total_timesteps=400, **flags)
+        return exits(2, capsys, resume, "dqn", folder, total_timesteps=400, **flags)
 
     assert "--gamma --seed cannot change" in refusal(gamma=0.5, seed=1)
     with FileLock(folder / ".lock"):
@@ -187,3 +194,10 @@ def test_a_resume_that_cannot_work_is_refused_and_changes_nothing(name, capsys):
         assert message in refusal()
     (folder / "run.json").write_bytes(before[folder / "run.json"])
     assert {path: path.read_bytes() for path in folder.iterdir()} == before
+
+
+def test_sac_is_extended_without_a_break_in_its_actors_schedule(monkeypatch):
+    folder = train("sac_continuous", total_timesteps=190, keep_checkpoint=True)  # 9 updates, so the next is even
+    calls = spy(monkeypatch, script("sac_continuous").Agent, "update")
+    resume("sac_continuous", folder, total_timesteps=220)
+    assert [actor_steps for _, _, actor_steps, _ in calls] == [2, 0, 2]

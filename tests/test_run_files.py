@@ -7,7 +7,7 @@ from dataclasses import fields
 from pathlib import Path
 
 import pytest
-from harness import ALL, ROOT, SAC, each, record, resume, scalars, script, train
+from harness import ALL, RAINBOW, ROOT, SAC, each, record, resume, scalars, script, train
 from wandb.proto.wandb_internal_pb2 import Record
 
 pytestmark = pytest.mark.usefixtures("cwd")
@@ -54,11 +54,12 @@ def test_the_folder_holds_the_record_the_script_the_model_and_the_events(name, m
 
     losses = [f"losses/{loss}" for loss in (SAC_LOSSES if name in SAC else ["td_loss", "q_values"])]
     charts = ["charts/episodic_return", "charts/episodic_length", "charts/SPS", "eval/episodic_return"]
+    charts += ["charts/beta"] * (name in RAINBOW)
     assert scalars(folder).keys() == {*losses, *charts}
     assert capsys.readouterr().out.endswith(f"evaluation: 5.0 +- 0.0 over 2 episodes\nrun folder: {folder}\n")
 
 
-@each(ALL)
+@each(["dqn", "dqn_jax", "rainbow_atari"])
 def test_every_episode_is_logged_once_at_its_own_step_in_tensorboard_and_wandb(name, monkeypatch):
     monkeypatch.setenv("WANDB_TAGS", {"dqn": "", "dqn_jax": ","}.get(name, "from-env,"))
     folder = train(name, {"reward": 3.0}, track=True, tags=("a",), wandb_project_name="tests")

@@ -1,7 +1,5 @@
 """Steps, updates, exploration and seeds mean the same for every --num-envs."""
 
-from types import SimpleNamespace
-
 import numpy as np
 import pytest
 from harness import ALL, DQN, RAINBOW, SAC, each, record, same_weights, script, spy, tiny_args, train, weights
@@ -55,23 +53,26 @@ def test_learning_can_start_at_step_zero(name):
 @each(ALL)
 def test_the_network_acts_only_after_learning_starts_and_once_for_all_envs(name, monkeypatch):
     calls = spy(monkeypatch, script(name).Agent, "act")
-    train(name, **({} if name in SAC else {"start_e": 0.0, "end_e": 0.0}))
+    train(name, eval_episodes=0, **({} if name in SAC else {"start_e": 0.0, "end_e": 0.0}))
     ahead = 1 if "atari" in name else 0  # pixel scripts choose the next actions before they learn
     assert [len(observations) for _, observations in calls] == [4] * (25 + ahead)
 
 
-@each(DQN + RAINBOW)
-def test_epsilon_follows_its_line_and_each_env_draws_its_own(name):
+@each(["dqn", "dqn_atari", "rainbow"])
+def test_epsilon_follows_its_line_and_each_env_draws_its_own(name, monkeypatch):
     module = script(name)
     args = tiny_args(name, start_e=1.0, end_e=0.1, exploration_fraction=0.5, learning_starts=200)
     epsilons = [module.epsilon_at(args, step, 1000) for step in (0, 199, 200, 250, 500, 900)]
     assert epsilons == pytest.approx([1, 1, 0.64, 0.55, 0.1, 0.1])
     assert module.epsilon_at(tiny_args(name, exploration_fraction=0, learning_starts=0, end_e=0.3), 0, 1000) == 0.3
 
-    agent = SimpleNamespace(num_actions=4, act=lambda observations: np.full(len(observations), 9))
-    run = SimpleNamespace(rng=np.random.default_rng(0), global_step=250, horizon=1000)
-    actions = module.explore(args, agent, np.zeros(10_000), run)
-    assert np.bincount(actions)[[0, 1, 2, 3, 9]] / 10_000 == pytest.approx([0.1375] * 4 + [0.45], abs=0.02)
+    played = spy(monkeypatch, Toy, "step")
+    monkeypatch.setattr(module.Agent, "act", lambda *_: np.zeros(1024, int))
+    monkeypatch.setattr(module, "epsilon_at", lambda *_: 0.6)
+    flags = {"num_envs": 1024, "total_timesteps": 3072, "learning_starts": 3072, "buffer_size": 12_000}
+    train(name, {"action": "three"}, eval_episodes=0, **flags)
+    for step in np.reshape([action for _, action in played], (3, 1024)):
+        assert np.bincount(step) / 1024 == pytest.approx([0.6, 0.2, 0.2], abs=0.05)
 
 
 @each(ALL)

@@ -6,9 +6,9 @@ from contextlib import ExitStack
 import numpy as np
 import pytest
 import torch
-from harness import ALL, PIXEL, RAINBOW, SAC, TORCH, each, script, tiny_args, train
+from harness import ALL, PIXEL, RAINBOW, SAC, each, script, tiny_args, train
 
-from benchmark.syncs import count_syncs
+from benchmark.timing.syncs import count_syncs
 
 
 @each(["dqn_atari", "rainbow_atari"])
@@ -41,7 +41,7 @@ def flushes_denormals():
 
 
 @pytest.mark.cpu
-@each(TORCH)
+@each(["dqn", "dqn_atari"])
 @pytest.mark.parametrize("chosen", [False, True])
 def test_torchs_settings_last_for_the_run_and_heed_the_users_threads(name, chosen, monkeypatch, cwd):
     if not chosen:
@@ -60,6 +60,7 @@ def test_torchs_settings_last_for_the_run_and_heed_the_users_threads(name, chose
 @pytest.mark.parametrize(("has_gpu", "threads"), [(False, "1"), (True, None)])
 def test_jax_keeps_its_threads_beside_a_gpu_and_a_missed_gpu_is_named(has_gpu, threads, monkeypatch, cwd, capsys):
     module, seen = script("dqn_jax"), []
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES"), monkeypatch.delenv("JAX_PLATFORMS")
     monkeypatch.setattr(module.shutil, "which", lambda program: has_gpu)
     monkeypatch.setattr(module, "train", lambda *_: seen.append(os.environ.get("PJRT_NPROC")))
     train("dqn_jax", eval_episodes=0)

@@ -7,22 +7,37 @@ arrays were set to a repeating pattern before it was saved, so that the archive 
 import json
 import tarfile
 
+import numpy as np
 import pytest
-from harness import ALL, ROOT, each, record, resume, scalars, script
+from harness import ALL, ROOT, checkpoint_state, each, record, resume, same_weights, scalars, script, spy, weights
 
 FORMATS = range(1, script("dqn").FORMAT + 1)
 
 
 @each(ALL)
 @pytest.mark.parametrize("number", FORMATS)
-def test_a_stored_run_evaluates_and_resumes(name, number, cwd, capsys):
+def test_a_stored_run_evaluates_and_resumes(name, number, cwd, capsys, monkeypatch):
     with tarfile.open(ROOT / "tests" / "samples" / f"format-{number}.tar.xz") as archive:
         archive.extractall(filter="data")
     folder = cwd / name
     stored = record(folder)
     assert stored["format"] == number
-    script(name).main(script(name).Args(eval=str(folder)))
+    module, seen = script(name), {}
+    agents = spy(monkeypatch, module, "policy_of")
+    module.main(module.Args(eval=str(folder)))
     assert json.loads(capsys.readouterr().out)["returns"] == pytest.approx(stored["eval_returns"], rel=1e-4)
+    assert same_weights(module.runtime.framework.weights(agents[0][1]), weights(folder))
+
+    def train(args, envs, agent, buffer, run, real=module.train):
+        with np.load(folder / "checkpoint.npz") as saved:
+            loaded = run.learner.snapshot().arrays | module.runtime.framework.random_state()
+            seen.update({key: np.array_equal(saved[key], loaded[key]) for key in saved if key != "state"})
+        numbers = checkpoint_state(folder).get("buffer", {})
+        assert numbers == {key: getattr(buffer, key) for key in numbers}
+        real(args, envs, agent, buffer, run)
+
+    monkeypatch.setattr(module, "train", train)
     resume(name, folder, total_timesteps=stored["global_step"] + 40)
+    assert seen and all(seen.values())
     assert (record(folder)["status"], record(folder)["updates"]) == ("finished", stored["updates"] + 4)
     assert len(scalars(folder)["charts/episodic_return"]) == stored["global_step"] // 5 + 8

@@ -1,5 +1,6 @@
 """A configurable environment for tests. Scripts reach it as `toy_envs:Toy-v0`, and set it up through --env-kwargs."""
 
+import ctypes
 import os
 import random
 import signal
@@ -86,7 +87,15 @@ class Toy(gym.Env):
                     raise SystemExit
                 case "die":
                     os._exit(1)
-                case "SIGINT" | "SIGTERM":
+                case "hang":
+                    open("hanging", "w").close()
+                    time.sleep(1000)
+                case "hang in C":  # a mutex that is locked twice, which no signal interrupts
+                    open("hanging", "w").close()
+                    mutex = ctypes.create_string_buffer(64)
+                    for _ in range(2):
+                        ctypes.CDLL(None).pthread_mutex_lock(mutex)
+                case "SIGINT" | "SIGTERM" | "SIGHUP":
                     signal.raise_signal(getattr(signal, self.fault))
                 case "observation":
                     observation[...] = np.nan

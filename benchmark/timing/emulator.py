@@ -9,7 +9,6 @@ import time
 from contextlib import redirect_stdout
 from io import StringIO
 from typing import Any
-from unittest.mock import patch
 
 import numpy as np
 
@@ -17,32 +16,36 @@ from ..common.cli import require
 from ..common.machine import cores, processor
 from ..common.tables import Table
 from .memory import SCRIPTS
+from .standins import StandIn, run_with
 
 
-def free_learner(script: Any) -> type:
-    """An agent that moves its inputs to the device, and computes nothing."""
-    rng = np.random.default_rng(0)
+class FreeLearner:
+    """An agent that moves its inputs to the device of `agent`, and computes nothing."""
 
-    class Agent(script.Agent):
-        def transfer(self, *arrays: np.ndarray) -> None:
-            for array in arrays:
-                if hasattr(script, "jax"):
-                    script.jax.device_put(array)
-                else:  # torch shares memory with NumPy on a CPU, so a copy stands in for the transfer
-                    script.to_device(array.copy() if self.device.type == "cpu" else array, self.device)
+    def __init__(self, script: Any, agent: Any) -> None:
+        self.script, self.agent, self.num_actions = script, agent, agent.num_actions
+        self.rng = np.random.default_rng(0)
 
-        def act(self, observations: np.ndarray) -> np.ndarray:
-            self.transfer(observations)
-            return rng.integers(self.num_actions, size=len(observations))
+    def transfer(self, *arrays: np.ndarray) -> None:
+        for array in arrays:
+            if hasattr(self.script, "jax"):
+                self.script.jax.device_put(array)
+            else:  # torch shares memory with NumPy on a CPU, so a copy stands in for the transfer
+                device = self.agent.device
+                self.script.torch.from_numpy(array.copy() if device.type == "cpu" else array).to(
+                    device, non_blocking=True
+                )
 
-        def update(self, batch: Any) -> Any:
-            self.transfer(*batch)
-            return (rng.random(len(batch.weights)), {}) if "rainbow" in script.SCRIPT else {}
+    def act(self, observations: np.ndarray) -> np.ndarray:
+        self.transfer(observations)
+        return self.rng.integers(self.num_actions, size=len(observations))
 
-        def sync_target(self) -> None:
-            pass
+    def update(self, batch: Any) -> Any:
+        self.transfer(*batch)
+        return (self.rng.random(len(batch.weights)), {}) if hasattr(batch, "weights") else {}
 
-    return Agent
+    def sync_target(self) -> None:
+        pass
 
 
 def time_blocks(script: Any, args: Any, block: int) -> list[tuple[float, float]]:
@@ -52,7 +55,7 @@ def time_blocks(script: Any, args: Any, block: int) -> list[tuple[float, float]]
     """
     bare, rng = script.make_envs(args), np.random.default_rng(args.seed)
     bare.reset(seed=args.seed)
-    rates, stamps, continues = [], [], script.Run.continues
+    rates, stamps = [], []
 
     def timed(run: Any) -> bool:
         stamps.append(time.perf_counter())
@@ -65,14 +68,13 @@ def time_blocks(script: Any, args: Any, block: int) -> list[tuple[float, float]]
                 bare.step(row)
             rates.append((actions.size / (stamps[-1] - stamps[1]), actions.size / (time.perf_counter() - start)))
             stamps[:] = [time.perf_counter()]
-        return continues(run)
+        return run.continues()
 
-    with (
-        patch.object(script.Run, "continues", timed),
-        patch.object(script, "Agent", free_learner(script)),
-        redirect_stdout(StringIO()),
-    ):
-        script.main(args)
+    def train(args: Any, envs: Any, agent: Any, buffer: Any, run: Any) -> None:
+        script.train(args, envs, FreeLearner(script, agent), buffer, StandIn(run, continues=lambda: timed(run)))
+
+    with redirect_stdout(StringIO()):
+        run_with(script, args, train)
     return rates
 
 

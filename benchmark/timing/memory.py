@@ -6,10 +6,11 @@ import importlib
 import resource
 import tempfile
 from typing import Any
-from unittest.mock import patch
 
 import numpy as np
 import psutil
+
+from .standins import run_with
 
 SCRIPTS = ("dqn_atari_jax", "dqn_atari", "rainbow_atari")
 
@@ -38,12 +39,11 @@ def memory(options: argparse.Namespace) -> int:
 
     with tempfile.TemporaryDirectory() as runs_dir:
         flags = {"num_envs": options.num_envs, "buffer_size": options.buffer_size, "runs_dir": runs_dir}
-        with patch.object(script, "train", fill):
-            folder = script.main(script.Args(**flags, keep_checkpoint=True, eval_episodes=0))
+        folder = run_with(script, script.Args(**flags, keep_checkpoint=True, eval_episodes=0), fill)
         sizes["saved"] = peak()
         gc.collect()
-        with patch.object(script, "train", lambda *_: sizes.update(loaded=peak())):
-            script.main(script.Args(resume=str(folder), total_timesteps=10**8), given=["keep_checkpoint"])
+        args = script.Args(resume=str(folder), total_timesteps=10**8)
+        run_with(script, args, lambda *_: sizes.update(loaded=peak()), given=("keep_checkpoint",))
     print(f"buffer when full: {sizes['full'] - sizes['empty']:.2f} GB, in a process of {sizes['full']:.2f} GB")
     for moment, label in [
         ("wrapped", "after as many frames again"),

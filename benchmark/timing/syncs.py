@@ -5,14 +5,15 @@ import importlib
 import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, redirect_stdout
+from copy import copy
 from io import StringIO
 from typing import Any, NamedTuple
-from unittest.mock import patch
 
 import numpy as np
 
 from ..common.cli import require
 from ..common.tables import Table
+from .standins import StandIn, run_with
 
 SCRIPTS = ["dqn", "dqn_jax", "dqn_atari", "dqn_atari_jax", "rainbow", "rainbow_atari"]
 SCRIPTS += ["sac_continuous", "sac_continuous_jax"]
@@ -22,7 +23,7 @@ TORCH_READS |= {"__array__", "__bool__", "__float__", "__index__", "__int__"}
 
 
 @contextmanager
-def torch_reads(agent: Any, count: Callable[[], None]) -> Iterator[None]:
+def torch_reads(agent: Any, count: Callable[[], None]) -> Iterator[Any]:
     from torch.overrides import TorchFunctionMode
 
     class Counting(TorchFunctionMode):
@@ -32,11 +33,11 @@ def torch_reads(agent: Any, count: Callable[[], None]) -> Iterator[None]:
             return function(*args, **kwargs or {})
 
     with Counting():
-        yield
+        yield agent
 
 
 @contextmanager
-def jax_reads(agent: Any, count: Callable[[], None]) -> Iterator[None]:
+def jax_reads(agent: Any, count: Callable[[], None]) -> Iterator[Any]:
     """Boxes what the agent's jitted functions return. A box can be passed back in, or read, and nothing else."""
     import jax
 
@@ -44,7 +45,7 @@ def jax_reads(agent: Any, count: Callable[[], None]) -> Iterator[None]:
         def __init__(self, array: Any) -> None:
             self.array = array
 
-        def __array__(self, dtype: Any = None, copy: Any = None) -> np.ndarray:
+        def __array__(self, dtype: Any = None, **_: Any) -> np.ndarray:
             count()
             return np.array(self.array, dtype)
 
@@ -60,9 +61,10 @@ def jax_reads(agent: Any, count: Callable[[], None]) -> Iterator[None]:
     def boxing(function: Callable) -> Callable:
         return lambda *args: jax.tree.map(Box, function(*unbox(args)))
 
-    vars(agent).update({name: boxing(value) for name, value in vars(agent).items() if hasattr(value, "lower")})
-    yield
-    agent.state = unbox(agent.state)
+    twin = copy(agent)
+    vars(twin).update({name: boxing(value) for name, value in vars(agent).items() if hasattr(value, "lower")})
+    yield twin
+    agent.state = unbox(twin.state)
 
 
 class Syncs(NamedTuple):
@@ -72,27 +74,24 @@ class Syncs(NamedTuple):
 
 
 def count_syncs(script: Any, args: Any) -> Syncs:
-    reads, marks, train = [0], [], script.train
+    reads, marks = [0], []
 
     def count() -> None:
         reads[0] += 1
 
     def counted_train(args: Any, envs: Any, agent: Any, buffer: Any, run: Any) -> None:
-        continues = run.continues
-
         def marking() -> bool:
-            before, remain = reads[0], continues()
+            before, remain = reads[0], run.continues()
             if run.global_step > args.learning_starts:
                 marks.append((run.updates, before, reads[0] - before))
             reads[0] = before
             return remain
 
-        run.continues = marking
-        with (jax_reads if "jax" in script.SCRIPT else torch_reads)(agent, count):
-            train(args, envs, agent, buffer, run)
+        with (jax_reads if "jax" in script.SCRIPT else torch_reads)(agent, count) as counted:
+            script.train(args, envs, counted, buffer, StandIn(run, continues=marking))
 
-    with patch.object(script, "train", counted_train), redirect_stdout(StringIO()):
-        script.main(args)
+    with redirect_stdout(StringIO()):
+        run_with(script, args, counted_train)
     updates, in_loop, _ = np.subtract(marks[-1], marks[0]) / (len(marks) - 1)
     return Syncs(updates, in_loop, max(to_log for _, _, to_log in marks))
 

@@ -8,12 +8,14 @@ import json
 import os
 import sys
 import time
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TextIO
 
 import psutil
 
 from ..baselines import peers
+from .standins import StandIn, run_with
 from .turns import PARTS
 
 ENVIRONMENTS, NETWORKS, BUFFER, REST = PARTS
@@ -38,16 +40,23 @@ class Stopwatch:
         self.part, self.since = part, now
         return previous
 
-    def watch(self, part: str, owner: Any, method: str) -> None:
-        original = getattr(owner, method)
-
-        def watched(*args: Any, **kwargs: Any) -> Any:
+    def watched(self, part: str, method: Callable) -> Callable:
+        def call(*args: Any, **kwargs: Any) -> Any:
             previous = self.switch(part)
-            result = original(*args, **kwargs)
+            result = method(*args, **kwargs)
             self.switch(previous)
             return result
 
-        setattr(owner, method, watched)
+        return call
+
+    def stand_in(self, part: str, real: Any, *methods: str) -> Any:
+        return StandIn(
+            real, **{name: self.watched(part, getattr(real, name)) for name in methods if hasattr(real, name)}
+        )
+
+    def watch(self, part: str, owner: Any, method: str) -> None:
+        """For a peer, whose loop cannot be handed stand-ins."""
+        setattr(owner, method, self.watched(part, getattr(owner, method)))
 
 
 class Pacer(Stopwatch):
@@ -74,28 +83,17 @@ class Pacer(Stopwatch):
 
 
 def train_ours(script: Any, args: Any, pace: Pacer) -> None:
-    train = script.train
-
-    def paced_train(args: Any, envs: Any, agent: Any, buffer: Any, run: Any) -> None:
-        for part, owner, methods in [
-            (ENVIRONMENTS, envs, ["step", "send", "recv"]),
-            (NETWORKS, agent, ["act", "update", "sync_target"]),
-            (BUFFER, buffer, ["add", "sample", "update_priorities"]),
-        ]:
-            for method in methods:
-                if hasattr(owner, method):
-                    pace.watch(part, owner, method)
-        continues = run.continues
-
-        def paced() -> bool:
+    def train(args: Any, envs: Any, agent: Any, buffer: Any, run: Any) -> None:
+        def continues() -> bool:
             pace(run.global_step, run.updates)
-            return continues()
+            return run.continues()
 
-        run.continues = paced
-        train(args, envs, agent, buffer, run)
+        envs = pace.stand_in(ENVIRONMENTS, envs, "step", "send", "recv")
+        agent = pace.stand_in(NETWORKS, agent, "act", "update", "sync_target")
+        buffer = pace.stand_in(BUFFER, buffer, "add", "sample", "update_priorities")
+        script.train(args, envs, agent, buffer, StandIn(run, continues=continues))
 
-    script.train = paced_train
-    script.main(args)
+    run_with(script, args, train)
 
 
 def train_peer(library: str, script: Any, args: Any, pace: Pacer) -> None:

@@ -3,7 +3,7 @@
 import json
 import os
 import shutil
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 
@@ -52,7 +52,8 @@ def evaluate_model(script: Script, args: Flags, env: object) -> Path:
     return folder
 
 
-def run_script(script: Script, args: Flags, given: Collection[str]) -> Path:
+def run_script(script: Script, args: Flags, given: Collection[str], train: Callable | None = None) -> Path:
+    """`train`, if given, runs in place of the script's own: that is how a benchmark gets inside a real run."""
     with ExitStack() as stack:
         with refusing_bad_input():
             args = check_flags(with_stored_flags(script, with_home(args), given), script.ranges)
@@ -68,5 +69,5 @@ def run_script(script: Script, args: Flags, given: Collection[str]) -> Path:
                 if args.eval:
                     return evaluate_model(script, args, env)
             training = Training(script, args, device, env, stack)
-        training.execute()
+        training.execute(train or script["train"])
         return training.run.folder

@@ -70,7 +70,7 @@ def plain_switches(words: list[str], switches: set[str]) -> list[str]:
 
 def parse_command_line(flags: Any, words: list[str] | None = None, default: Any = None) -> tuple[Any, list[str]]:
     """The flags, and the names of those that were typed."""
-    switches = {field.name for field in fields(flags) if isinstance(field.default, bool)}
+    switches = {field.name for field in fields(flags) if field.type in (bool, "bool")}
     words = plain_switches(sys.argv[1:] if words is None else words, switches)
     registry = tyro.constructors.ConstructorRegistry()
     integer = tyro.constructors.PrimitiveConstructorSpec(

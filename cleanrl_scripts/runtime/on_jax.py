@@ -21,15 +21,21 @@ class JaxFlags:
     torch_deterministic: bool = True  # does nothing in JAX; accepted so that a torch script's command runs unchanged
 
 
+def tune_for_cpu(args: Flags, stack: ExitStack) -> None:
+    """Keep a small network on the calling thread. JAX reads these settings once, when it starts."""
+    if is_small(args) and "PJRT_NPROC" not in os.environ:
+        jax.config.update("jax_cpu_enable_async_dispatch", False)
+        os.environ["PJRT_NPROC"] = "1"
+        stack.callback(os.environ.pop, "PJRT_NPROC")
+
+
 class Jax:
     libraries: tuple[str, ...] = ("jax", "flax", "optax")
 
     def set_up(self, args: Flags, names: dict[str, Any], stack: ExitStack) -> str:
         os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # so that several runs can share a GPU
-        if not (args.cuda and shutil.which("nvidia-smi")) and is_small(args) and "PJRT_NPROC" not in os.environ:
-            jax.config.update("jax_cpu_enable_async_dispatch", False)  # JAX reads these two once, when it starts
-            os.environ["PJRT_NPROC"] = "1"
-            stack.callback(os.environ.pop, "PJRT_NPROC")
+        if not (args.cuda and shutil.which("nvidia-smi")):
+            tune_for_cpu(args, stack)
         if not args.cuda:
             jax.config.update("jax_platforms", "cpu")
         device = jax.devices(None if args.cuda else "cpu")[0]

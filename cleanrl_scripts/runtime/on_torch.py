@@ -20,6 +20,16 @@ class TorchFlags:
     compile: bool = False  # pass the losses through torch.compile
 
 
+def tune_for_cpu(args: Flags, stack: ExitStack) -> None:
+    """Settings that make learning faster on a CPU, until `stack` closes."""
+    torch.set_flush_denormal(True)  # Adam's moments for idle units decay below 1e-38, where CPUs are very slow
+    stack.callback(torch.set_flush_denormal, False)
+    np.empty(30_000_000, np.uint8)  # once glibc has freed a large block, it keeps smaller ones for reuse
+    if is_small(args) and "OMP_NUM_THREADS" not in os.environ:
+        stack.callback(torch.set_num_threads, torch.get_num_threads())
+        torch.set_num_threads(1)
+
+
 class Torch:
     libraries: tuple[str, ...] = ("torch",)
     device = torch.device("cpu")
@@ -34,12 +44,7 @@ class Torch:
         self.device = torch.device("cuda" if args.cuda and torch.cuda.is_available() else "cpu")
         if self.device.type == "cuda":
             return torch.cuda.get_device_name()
-        torch.set_flush_denormal(True)  # Adam's moments for idle units decay below 1e-38, where CPUs are very slow
-        stack.callback(torch.set_flush_denormal, False)
-        np.empty(30_000_000, np.uint8)  # once glibc has freed a large block, it keeps smaller ones for reuse
-        if is_small(args) and "OMP_NUM_THREADS" not in os.environ:
-            stack.callback(torch.set_num_threads, torch.get_num_threads())
-            torch.set_num_threads(1)
+        tune_for_cpu(args, stack)
         return "cpu"
 
     def compiles(self, args: Flags) -> bool:

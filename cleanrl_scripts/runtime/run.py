@@ -39,6 +39,7 @@ class Run:
         self.returns, self.lengths = np.zeros(args.num_envs), np.zeros(args.num_envs, int)
         self.watchers = [watcher(script, args) for watcher in script.watchers]
         self.record: dict[str, Any] = {}
+        self.stored_rng: dict[str, Any] | None = None  # a checkpoint's, until the loop has started
         self.logs = Logs(stack)
 
     @cached_property
@@ -79,6 +80,8 @@ class Run:
     def continues(self) -> bool:
         """Between vector steps: log, save or stop if it is time to, and say whether steps remain."""
         self.signals.work()
+        if self.stored_rng:
+            self.rng.bit_generator.state, self.stored_rng = self.stored_rng, None
         self.consistent, self.runtime_s = True, time.monotonic() - self.clock_zero
         step, remain = self.global_step, self.global_step < self.args.total_timesteps
         if step > self.logged_step and (step // LOG_PERIOD > self.logged_step // LOG_PERIOD or not remain):
@@ -117,11 +120,12 @@ class Run:
 
     def save_checkpoint(self) -> None:
         self.save_model()
-        state = self.header | {"counters": self.counters(), "rng": self.rng.bit_generator.state}
+        state = self.header | {"counters": self.counters(), "rng": self.stored_rng or self.rng.bit_generator.state}
         self.learner.save(self.folder / CHECKPOINT, state)
         self.saved_at = time.monotonic()
 
     def load_checkpoint(self) -> None:
         state = self.learner.load(self.folder / CHECKPOINT, self.args)
         vars(self).update({name: state["counters"][name] for name in COUNTERS})
-        self.rng.bit_generator.state = state["rng"]
+        # What the loop draws as it starts, such as the environments' seed, must not shift the run's own numbers.
+        self.rng, self.stored_rng = np.random.default_rng([self.args.seed, 3, self.global_step]), state["rng"]

@@ -5,6 +5,7 @@ import random
 import shlex
 import sys
 import threading
+from collections.abc import Callable
 from contextlib import ExitStack, closing, suppress
 from importlib.metadata import version
 from pathlib import Path
@@ -89,7 +90,7 @@ class Training:
                 return
             seen = run.global_step
 
-    def train(self) -> None:
+    def train(self, loop: Callable) -> None:
         run, over = self.run, threading.Event()
         run.start()
         with closing(run.progress), ExitStack() as stack:
@@ -97,7 +98,7 @@ class Training:
                 stack.callback(over.set)
                 threading.Thread(target=self.tell_of_compiling, args=[over], daemon=True).start()
             run.signals.poll("the environment's reset")
-            self.script["train"](self.args, self.envs, self.agent, self.buffer, run)
+            loop(self.args, self.envs, self.agent, self.buffer, run)
         run.signals.work()
         if self.args.keep_checkpoint:
             run.save_checkpoint()
@@ -137,10 +138,10 @@ class Training:
         finally:
             kill_workers(self.envs)
 
-    def execute(self) -> None:
+    def execute(self, loop: Callable) -> None:
         run = self.run
         try:
-            self.train()
+            self.train(loop)
             self.finish()
         except BaseException as error:
             status, hung = "failed", run.signals.announced
