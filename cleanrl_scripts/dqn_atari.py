@@ -94,7 +94,8 @@ def make_env(args: Args) -> gym.Env:
 def to_frame(args: Args, observation: Any) -> np.ndarray:
     """An HW, HWC or CHW image at --screen-size: (height, width) if grey, else with channels last."""
     image = np.atleast_3d(np.asarray(observation, np.uint8))
-    planes = image if image.shape[2] > max(image.shape[0], 4) else image.transpose(2, 0, 1)
+    looks_chw = image.shape[1:] == args.screen_size or image.shape[2] > max(image.shape[0], 4)
+    planes = image if looks_chw and image.shape[:2] != args.screen_size else image.transpose(2, 0, 1)
     pictures = [Image.fromarray(plane) for plane in planes]
     if args.grayscale and len(pictures) == 3:
         pictures = [Image.merge("RGB", pictures).convert("L")]
@@ -252,10 +253,13 @@ class QNetwork(nn.Module):
     def __init__(self, observation_shape: tuple[int, ...], num_actions: int) -> None:
         super().__init__()
         self.encoder, images = nn.Sequential(), to_images(torch.zeros(1, *observation_shape))
-        for inputs, outputs, size, stride in [(images.shape[1], 32, 8, 4), (32, 64, 4, 2), (64, 64, 3, 1)]:
+        convolutions, hidden = [(images.shape[1], 32, 8, 4), (32, 64, 4, 2), (64, 64, 3, 1)], 512
+        if min(images.shape[2:]) < 36:  # too small for those: MinAtar's network (Young and Tian, 2019)
+            convolutions, hidden = [(images.shape[1], 16, 3, 1)], 128
+        for inputs, outputs, size, stride in convolutions:
             self.encoder.extend([nn.Conv2d(inputs, outputs, size, stride), nn.ReLU(inplace=True)])
         features = self.encoder.append(nn.Flatten())(images).shape[1]
-        self.head = nn.Sequential(WideLinear(features, 512), nn.ReLU(inplace=True), nn.Linear(512, num_actions))
+        self.head = nn.Sequential(WideLinear(features, hidden), nn.ReLU(inplace=True), nn.Linear(hidden, num_actions))
 
     def forward(self, observations: Tensor) -> Tensor:
         return self.head(self.encoder(to_images(observations)))
@@ -346,6 +350,7 @@ def train(args: Args, envs: Any, agent: Agent, buffer: ReplayBuffer, run: "Run")
 # ======== The algorithm ends here. Below: the runtime, which checks, logs, saves, resumes and evaluates. ========
 
 import ast
+import functools
 import hashlib
 import importlib.util
 import itertools
@@ -353,6 +358,7 @@ import linecache
 import math
 import multiprocessing
 import os
+import pickle
 import random
 import shlex
 import shutil
@@ -372,6 +378,7 @@ from functools import cache, cached_property, partial
 from importlib.metadata import version
 from inspect import isclass, isfunction, ismodule, isroutine, signature
 from io import StringIO
+from operator import attrgetter
 from pathlib import PurePath
 from tempfile import TemporaryDirectory
 from typing import Annotated, BinaryIO, NoReturn, Protocol, get_type_hints
@@ -461,10 +468,13 @@ class Framework(Protocol):
     def building(self) -> AbstractContextManager:
         """A context in which making an agent leaves the global random state alone."""
 
-    def weights(self, agent: Any) -> Arrays:
-        """The policy's, as a model file holds them."""
+    def networks(self, agent: Any) -> list[str]:
+        """The names of the agent's parts that hold weights: "policy", and such as targets and critics."""
 
-    def load_weights(self, agent: Any, weights: Arrays) -> None: ...
+    def weights(self, agent: Any, part: str = "policy") -> Arrays:
+        """As a model file holds them."""
+
+    def load_weights(self, agent: Any, weights: Arrays, part: str = "policy") -> None: ...
 
     def random_state(self) -> Arrays: ...
 
@@ -493,6 +503,12 @@ class View(Protocol):
 
     kind: str  # "vectors" or "images"
     libraries: tuple[str, ...]
+
+    def fit_flags(self, script: "Script", args: Flags, given: Collection[str]) -> Flags:
+        """A new run's flags, with any that the environment decides."""
+
+    def adapt(self, env: Any) -> Any:
+        """A plain environment, with observations of a type that the algorithm takes."""
 
     def problem(self, env: Any) -> str | None:
         """Why this view cannot show the observations of a plain environment."""
@@ -543,6 +559,174 @@ class Script:
     @property
     def name(self) -> str:
         return self.names["SCRIPT"]
+
+
+# ---- guard: Holds an environment to Gymnasium's rules at every step, and says which rule it broke.
+
+BROKEN = "broken environment: "  # begins a plain ValueError, which survives the way back from a worker process
+OLD_API = "that is the old Gym API"
+MADE_BY_GYMNASIUM = (gym.wrappers.TimeLimit, gym.wrappers.OrderEnforcing, gym.wrappers.PassiveEnvChecker)
+
+
+def misfit(space: Any, observation: Any) -> str | None:
+    """How an observation's form differs from its space's. Values out of bounds do no harm, and pass."""
+    if isinstance(space, gym.spaces.Dict | gym.spaces.Tuple):
+        for key, part in space.items() if isinstance(space, gym.spaces.Dict) else enumerate(space):
+            try:
+                inner = observation[key]
+            except (LookupError, TypeError):
+                return f"an observation without the part {key!r} that observation_space declares"
+            if problem := misfit(part, inner):
+                return f"{problem}, in its part {key!r}"
+    elif space.shape is not None and getattr(observation, "shape", None) != space.shape:
+        found = np.asarray(observation, object)
+        if found.size != math.prod(space.shape) or observation is None:
+            return f"an observation of shape {found.shape}, but observation_space declares {space.shape}"
+    return None
+
+
+def kind_of(outcome: Any) -> str:
+    return f"{len(outcome)} values" if isinstance(outcome, tuple | list) else f"one {type(outcome).__name__}"
+
+
+class Guard(gym.Wrapper):
+    """Also hands the environment actions of its own dtype, and makes a reward of one number a float."""
+
+    @property
+    def spec(self) -> Any:  # type: ignore[override]
+        return self.env.spec  # so that gym.make(env.spec) needs nothing of ours
+
+    def check(self, method: str, observation: Any) -> None:
+        if problem := misfit(self.observation_space, observation):
+            raise ValueError(f"{BROKEN}{method}() returned {problem}; make the two agree")
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> Any:
+        outcome: Any = self.env.reset(seed=seed, options=options)
+        if not (isinstance(outcome, tuple | list) and len(outcome) == 2 and isinstance(outcome[1], dict | None)):
+            expected = "(observation, info), and from step() (observation, reward, terminated, truncated, info)"
+            raise ValueError(f"{BROKEN}reset() returned {kind_of(outcome)}: {OLD_API}. Gymnasium expects {expected}")
+        self.check("reset", outcome[0])
+        return outcome[0], outcome[1] or {}
+
+    def step(self, action: Any) -> Any:
+        space = self.action_space
+        if isinstance(action, np.integer) and action.dtype != space.dtype:
+            action = action.astype(space.dtype)
+        outcome: Any = self.env.step(action)
+        if not isinstance(outcome, tuple | list) or len(outcome) != 5:
+            found = kind_of(outcome) + f": {OLD_API}" * (kind_of(outcome) == "4 values")
+            expected = "(observation, reward, terminated, truncated, info)"
+            raise ValueError(f"{BROKEN}step() returned {found}. Gymnasium expects {expected}")
+        observation, reward, terminated, truncated, info = outcome
+        self.check("step", observation)
+        if not isinstance(reward, float | int):
+            reward = as_reward(reward)
+        return observation, reward, bool(terminated), bool(truncated), info if isinstance(info, dict) else {}
+
+
+def as_reward(reward: Any) -> float:
+    array = np.asarray(reward)
+    if array.size != 1:
+        raise ValueError(f"{BROKEN}step() returned a reward of shape {array.shape}; combine it into one number")
+    try:
+        return float(array.item())
+    except (TypeError, ValueError):
+        raise ValueError(f"{BROKEN}step() returned the reward {reward!r}; return a number") from None
+
+
+def layers_of(env: gym.Env) -> list[Any]:
+    """The wrappers, from the outside in, and last the environment itself."""
+    layers = [env]
+    while isinstance(layers[-1], gym.Wrapper):
+        layers.append(layers[-1].env)
+    return layers
+
+
+def guarded(env: gym.Env) -> gym.Env:
+    """The guard goes beneath the wrappers of gym.make, which would trip over a fault before it could be named."""
+    for layer in layers_of(env):
+        if isinstance(layer, MADE_BY_GYMNASIUM) and not isinstance(layer.env, MADE_BY_GYMNASIUM):
+            layer.env = Guard(layer.env)
+            return env
+    return Guard(env)
+
+
+# ---- actions: Actions with several parts as one Discrete action, and masks of the legal ones.
+
+JOINT_LIMIT = 4_096  # the network has an output for each joint action, and exploration has to try each
+
+
+def choices_of(space: Any) -> list[int] | None:
+    """How many values each part of an action takes; None unless the space is MultiDiscrete or MultiBinary."""
+    if isinstance(space, gym.spaces.MultiBinary):
+        return [2] * math.prod(space.shape)
+    return space.nvec.ravel().tolist() if isinstance(space, gym.spaces.MultiDiscrete) else None
+
+
+def joint_space(space: Any) -> Any:
+    return gym.spaces.Discrete(math.prod(choices)) if (choices := choices_of(space)) else space
+
+
+def from_joint(actions: Any, space: Any) -> np.ndarray:
+    """Numbers from 0 as the actions of a Discrete space or one with several parts, whose last part changes fastest."""
+    if choices := choices_of(space):
+        actions = np.stack(np.unravel_index(actions, choices), -1).reshape(*np.shape(actions), *space.shape)
+    return (actions + getattr(space, "start", 0)).astype(space.dtype)
+
+
+class JointActions(gym.ActionWrapper):
+    def __init__(self, env: gym.Env) -> None:
+        super().__init__(env)
+        self.action_space, self.own_action_space = joint_space(env.action_space), env.action_space
+
+    def action(self, action: Any) -> np.ndarray:
+        return from_joint(action, self.own_action_space)
+
+
+def offered_mask(env: Any, observation: Any, info: dict[str, Any]) -> Any:
+    if "action_mask" in info:
+        return info["action_mask"]
+    if isinstance(observation, dict) and "action_mask" in observation:
+        return observation["action_mask"]
+    return env.get_wrapper_attr("action_masks")() if env and env.has_wrapper_attr("action_masks") else None
+
+
+class JointMask(np.ndarray):
+    """Marks a mask that has its flag for each joint action already."""
+
+
+def joint_mask(mask: Any, space: Any) -> np.ndarray:
+    """One flag for each of the agent's actions. With several parts, `mask` holds each part's flags in turn."""
+    choices = choices_of(space) or [int(space.n)]
+    flags = np.concatenate([np.ravel(part) for part in mask] if isinstance(mask, tuple) else [np.ravel(mask)]) != 0
+    if isinstance(mask, JointMask):
+        return flags
+    if len(flags) != sum(choices):
+        raise ValueError(f"{BROKEN}its action mask has {len(flags)} entries, and {space} needs {sum(choices)}")
+    return functools.reduce(np.multiply.outer, np.split(flags, np.cumsum(choices)[:-1])).ravel()
+
+
+class MaskInInfo(gym.Wrapper):
+    """Wherever the environment offers its mask, the algorithm finds it in info["action_mask"]."""
+
+    def with_mask(self, observation: Any, info: dict[str, Any], ended: bool) -> dict[str, Any]:
+        if (offered := offered_mask(self.env, observation, info)) is None and not ended:
+            places = 'info["action_mask"], an action_mask key of its observation, or action_masks()'
+            raise ValueError(f"--action-masks needs the environment to offer a mask, as {places}")
+        mask = None if offered is None else joint_mask(offered, self.action_space)
+        if mask is None or not mask.any():
+            if not ended:
+                raise ValueError(f"{BROKEN}its action mask is all zeros, yet the episode goes on; end it there")
+            mask = np.ones(joint_space(self.action_space).n, bool)
+        return info | {"action_mask": mask.view(JointMask) if choices_of(self.action_space) else mask}
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> Any:
+        observation, info = self.env.reset(seed=seed, options=options)
+        return observation, self.with_mask(observation, info, ended=False)
+
+    def step(self, action: Any) -> Any:
+        observation, reward, terminated, truncated, info = self.env.step(action)
+        return observation, reward, terminated, truncated, self.with_mask(observation, info, terminated or truncated)
 
 
 # ---- snapshots: All that an agent and a buffer hold, as arrays and a layout in JSON. Nothing is pickled, so loading
@@ -796,21 +980,68 @@ def end_with_parent() -> None:
         os._exit(1)
 
 
+def sendable(info: dict[str, Any]) -> dict[str, Any]:
+    """Without what cannot cross to another process, such as a lambda."""
+    kept = {}
+    for key, value in info.items():
+        with suppress(Exception):
+            kept[key] = pickle.loads(pickle.dumps(value))
+    return kept
+
+
+class SendableInfo(gym.Wrapper):
+    def reset(self, *, seed: int | None = None, options: Any = None) -> Any:
+        observation, info = self.env.reset(seed=seed, options=options)
+        return observation, sendable(info)
+
+    def step(self, action: Any) -> Any:
+        *outcome, info = self.env.step(action)
+        return *outcome, sendable(info)
+
+
+class AnyInfo(gym.vector.VectorEnv):
+    """Gymnasium merges the environments' `info` into arrays, and raises where types or shapes differ. We skip those."""
+
+    def _add_info(self, vector_infos: dict[str, Any], env_info: dict[str, Any], env_num: int) -> dict[str, Any]:
+        for key, value in env_info.items():
+            with suppress(Exception):
+                super()._add_info(vector_infos, {key: value}, env_num)
+        return vector_infos
+
+
+class EnvsHere(AnyInfo, gym.vector.SyncVectorEnv):
+    pass
+
+
+class EnvsInWorkers(AnyInfo, gym.vector.AsyncVectorEnv):
+    pass
+
+
+def with_joint_actions(make_one: Callable[[], gym.Env]) -> gym.Env:
+    env = make_one()
+    return JointActions(env) if choices_of(env.action_space) else env
+
+
 def make_in_worker(make_one: Callable[[], gym.Env], parent: int, *keys: int) -> gym.Env:
     if os.getpid() != parent:
         for name in {"SIGINT", "SIGHUP"} & set(dir(signal)):  # these are for the parent, which stops its workers
             signal.signal(getattr(signal, name), signal.SIG_IGN)
         threading.Thread(target=end_with_parent, daemon=True).start()
         seed_globals(*keys)
-    return make_one()
+    return SendableInfo(make_one())
 
 
-def vectorize(args: Flags, makers: Sequence[Callable[[], gym.Env]], **settings: Any) -> gym.vector.VectorEnv:
-    if not args.async_envs:
-        return gym.vector.SyncVectorEnv(makers, **settings)
-    check_memory("a process for each environment", len(makers) * WORKER_BYTES, "lower --num-envs, or drop --async-envs")
-    makers = [partial(make_in_worker, make, os.getpid(), args.seed, 2, index) for index, make in enumerate(makers)]
-    return gym.vector.AsyncVectorEnv(makers, context="spawn", **settings)  # a fork can deadlock once there are threads
+def vectorize(args: Flags, joint: bool, makers: Sequence[Callable[[], gym.Env]], **settings: Any) -> Any:
+    """With `joint`, actions of several parts become Discrete ones."""
+    makers = [partial(with_joint_actions, make) for make in makers] if joint else makers
+    if args.async_envs:
+        check_memory("a process for each environment", len(makers) * WORKER_BYTES, "drop --async-envs")
+        makers = [partial(make_in_worker, make, os.getpid(), args.seed, 2, index) for index, make in enumerate(makers)]
+        settings["context"] = "spawn"  # a fork can deadlock once JAX or torch has threads
+    envs: Any = (EnvsInWorkers if args.async_envs else EnvsHere)(makers, **settings)
+    if envs.call("has_wrapper_attr", "own_action_space")[0]:
+        envs.own_action_space = envs.get_attr("own_action_space")[0]
+    return envs
 
 
 def kill_workers(envs: Any) -> None:
@@ -856,18 +1087,30 @@ def try_video(env: gym.Env) -> None:
         open_video(env, Path(scratch, "trial.mp4")).close()
 
 
-def evaluate(args: Flags, env: gym.Env, policy: Callable, folder: Path, poll: Callable = lambda: None) -> list[float]:
+def first_seed(*keys: int) -> int:
+    return int(np.random.default_rng(keys).integers(2**30))
+
+
+def evaluate(
+    args: Flags,
+    env: gym.Env,
+    policy: Callable,
+    folder: Path,
+    poll: Callable = lambda: None,
+    stream: tuple[int, ...] = (1,),
+) -> list[float]:
     """Episodes are played one after another, since the first to finish side by side would be the short ones."""
-    seed_globals(args.seed, 1)
-    returns, seed = [], int(np.random.default_rng([args.seed, 1]).integers(2**30))
+    seed_globals(args.seed, *stream)
+    returns, seed = [], first_seed(args.seed, *stream)
     for episode in range(args.eval_episodes):
         poll()
-        observation, _ = env.reset(seed=seed + episode)
+        observation, info = env.reset(seed=seed + episode)
         total, path = 0.0, folder / "videos" / f"seed{args.seed}-{episode}.mp4"
         with open_video(env, path) if args.capture_video else nullcontext() as video:
             for _ in range(EVAL_STEP_LIMIT):
                 poll()
-                observation, reward, terminated, truncated, _ = env.step(policy(observation))
+                mask = {"action_mask": info["action_mask"]} if getattr(args, "action_masks", False) else {}
+                observation, reward, terminated, truncated, info = env.step(policy(observation, **mask))
                 total += float(reward)
                 features: Any = gym.spaces.flatten(env.observation_space, observation)
                 if not math.isfinite(total) or not np.isfinite(features).all():
@@ -884,7 +1127,7 @@ def evaluate(args: Flags, env: gym.Env, policy: Callable, folder: Path, poll: Ca
 
 # ---- source: A script's own text, by which a resume tells whether the algorithm is still the run's.
 
-MARK = re.compile(r"^# =+ The algorithm ends here\b.*\n", re.MULTILINE)
+MARK = re.compile(r"^# =+ The algorithm\sends here\b.*\n", re.MULTILINE)
 
 
 def source_of(script: Script) -> str:
@@ -933,10 +1176,18 @@ def warn_of_another_algorithm(script: Script, folder: Path, record: dict[str, An
 # ---- stored: What run.json, a model and a checkpoint say about their run, and reading it back.
 
 FORMAT = 1  # of run.json, the model and the checkpoint
-RECORD, MODEL, CHECKPOINT = "run.json", "model.safetensors", "checkpoint.npz"
-RESUME_FLAGS = {"total_timesteps", "cuda", "checkpoint_seconds", "keep_checkpoint"}
+RECORD, CHECKPOINT = "run.json", "checkpoint.npz"
+MODEL, BEST_MODEL = "model.safetensors", "best_model.safetensors"
+RESUME_FLAGS = {"total_timesteps", "cuda", "checkpoint_seconds", "keep_checkpoint", "eval_frequency", "stop_at_return"}
 # Flags that came after the first release, each with the value that stands for how runs without it were made.
-LATER_FLAGS: dict[str, Any] = {}
+LATER_FLAGS: dict[str, Any] = {
+    "wrappers": [],
+    "normalize_observations": False,
+    "action_masks": False,
+    "eval_frequency": 0,
+    "stop_at_return": None,
+    "init_from": None,
+}
 AS_MADE = LATER_FLAGS | {"torch_deterministic": True}  # which only the torch scripts had
 RECORD_FIELDS = {"status": Literal["running", "finished", "interrupted", "failed"], "tags": list[str], "wandb_id": str}
 
@@ -969,11 +1220,14 @@ def spaces_of(env: Any) -> tuple[Any, Any]:
 
 
 def describe_spaces(env: Any) -> str:
-    return "observations {} and actions {}".format(*map(describe_space, spaces_of(env)))
+    observations, actions = spaces_of(env)
+    actions = getattr(env, "own_action_space", actions)  # a vector of environments shows joint actions
+    return f"observations {describe_space(observations)} and actions {describe_space(actions)}"
 
 
 def make_header(script: Script, args: Flags, env: Any) -> dict[str, Any]:
-    return {"format": FORMAT, "script": script.name, "config": config_of(args), "spaces": describe_spaces(env)}
+    header = {"format": FORMAT, "script": script.name, "config": config_of(args), "spaces": describe_spaces(env)}
+    return header | {"algorithm": algorithm_of(script)}
 
 
 def read_field(stored: dict[str, Any], name: str, kind: Any) -> Any:
@@ -1015,9 +1269,13 @@ def stored_args(script: Script, stored: dict[str, Any], env: Any = None, given: 
     return script["Args"](**{field.name: flags[field.name] for field in fields(script["Args"]) if field.init})
 
 
-def read_model(script: Script, path: str | Path, env: Any = None, given: Flags = None) -> tuple[Flags, Arrays]:
+def model_path(path: str | Path) -> Path:
     path = Path(path).expanduser()
-    path = path / MODEL if path.is_dir() else path
+    return path / MODEL if path.is_dir() else path
+
+
+def read_model(script: Script, path: str | Path, env: Any = None, given: Flags = None) -> tuple[Flags, Arrays]:
+    path = model_path(path)
     problem = f"cannot use {path} as a model of {script.name}.py"
     with explaining(problem), safetensors.safe_open(path, "numpy") as file:
         stored = {key: json.loads(text) for key, text in file.metadata().items()}
@@ -1110,6 +1368,76 @@ def write_record(folder: Path, record: dict[str, Any]) -> None:
         file.write(json.dumps(record, indent=2).encode())
 
 
+# ---- normalizing: --normalize-observations. The buffer keeps raw features, and they are standardised on their way to
+# the agent.
+
+CLIP = 10.0  # standard deviations
+STATISTICS = "normalizer/"  # begins their names in a model file
+
+
+@dataclass
+class Normalizer:
+    """The mean and variance of all observations so far. Features past those that it has, a mask's, stay as they are."""
+
+    count: np.ndarray
+    mean: np.ndarray
+    variance: np.ndarray
+
+    def see(self, observations: np.ndarray) -> None:
+        """Chan et al.'s update, which stays exact for a small spread around a large mean."""
+        batch = observations[:, : len(self.mean)].astype(np.float64)
+        shift, self.count = batch.mean(0) - self.mean, np.asarray(self.count + len(batch))
+        share = len(batch) / self.count
+        self.mean = self.mean + share * shift
+        self.variance = (1 - share) * (self.variance + share * shift**2) + share * batch.var(0)
+
+    def scale(self) -> np.ndarray:
+        return np.sqrt(np.where(self.variance > 0, self.variance, 1))  # a constant feature is only centred
+
+    def __call__(self, observations: np.ndarray) -> np.ndarray:
+        standard = np.array(observations, np.float32)
+        features = standard[..., : len(self.mean)]
+        features[:] = ((features - self.mean) / self.scale()).clip(-CLIP, CLIP)
+        return standard
+
+    def arrays(self) -> Arrays:
+        return {STATISTICS + name: array for name, array in vars(self).items()}
+
+
+def fresh_normalizer(features: int) -> Normalizer:
+    return Normalizer(np.zeros(()), np.zeros(features), np.ones(features))
+
+
+def split_model(arrays: Arrays) -> tuple[Arrays, Normalizer | None]:
+    """A model file's weights, and its statistics if it has any."""
+    statistics = {name.removeprefix(STATISTICS): arrays[name] for name in arrays if name.startswith(STATISTICS)}
+    weights = {name: array for name, array in arrays.items() if not name.startswith(STATISTICS)}
+    return weights, Normalizer(**statistics) if statistics else None
+
+
+class NormalizedAgent:
+    """What the loop gets in place of the agent. In a batch, each field whose name ends in `observations` is changed."""
+
+    def __init__(self, agent: Any, normalizer: Normalizer) -> None:
+        vars(self).update(_agent=agent, _normalizer=normalizer)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._agent, name)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        setattr(self._agent, name, value)
+
+    def act(self, observations: np.ndarray, *others: Any, **named: Any) -> Any:
+        return self._agent.act(self._normalizer(observations), *others, **named)
+
+    def update(self, batch: Any, *others: Any, **named: Any) -> Any:
+        names = [name for name in getattr(batch, "_fields", ()) if name.endswith("observations")]
+        if not names:
+            raise TypeError("--normalize-observations needs Agent.update to take a NamedTuple with `observations`")
+        batch = batch._replace(**{name: self._normalizer(getattr(batch, name)) for name in names})
+        return self._agent.update(batch, *others, **named)
+
+
 # ---- checkpoints: Writing a run's model and checkpoint, and loading the checkpoint.
 
 
@@ -1127,10 +1455,10 @@ def check_fit(own: Arrays, stored: Arrays) -> None:
 
 
 class Learner:
-    """The agent and the buffer, as far as files are concerned."""
+    """The agent, the buffer and the statistics of observations, as far as files are concerned."""
 
-    def __init__(self, script: Script, agent: Any, buffer: Any) -> None:
-        self.script, self.agent, self.buffer = script, agent, buffer
+    def __init__(self, script: Script, agent: Any, buffer: Any, normalizer: Normalizer | None) -> None:
+        self.script, self.agent, self.buffer, self.normalizer = script, agent, buffer, normalizer
         start = self.snapshot()
         if start.unsaveable:
             advice = "keep it outside the agent and the buffer, or give it state_dict() and load_state_dict()"
@@ -1138,7 +1466,10 @@ class Learner:
         self.unbounded = self.non_finite()  # such as a running minimum
 
     def snapshot(self) -> Snapshot:
-        return Snapshot(self.script, {"agent": self.agent, "buffer": self.buffer})
+        return Snapshot(self.script, {"agent": self.agent, "buffer": self.buffer, "normalizer": self.normalizer})
+
+    def model(self) -> Arrays:
+        return self.script.framework.weights(self.agent) | (self.normalizer.arrays() if self.normalizer else {})
 
     def non_finite(self) -> set[str]:
         arrays = Snapshot(self.script, {"agent": self.agent}).arrays
@@ -1165,8 +1496,8 @@ class Learner:
             state = json.loads(saved["state"].item())
             check_resumable(stored_args(self.script, state, given=args), args)
             layout, fresh = state.get("layout") or self.implied_layout(state, saved), framework.weights(self.agent)
-            restore(self.script, self.agent, layout["agent"], "agent", saved)
-            restore(self.script, self.buffer, layout["buffer"], "buffer", saved)
+            for name in ("agent", "buffer", "normalizer"):
+                restore(self.script, getattr(self, name), layout[name], name, saved)
             check_fit(fresh, framework.weights(self.agent))
             framework.set_random_state(saved)
         return state
@@ -1186,44 +1517,200 @@ class Learner:
         return fresh.layout
 
 
+# ---- environments: Making one environment, and refusing one that the algorithm cannot use.
+
+
+def is_image(space: Any) -> bool:
+    return is_grid(space) and space.dtype == np.uint8
+
+
+def is_grid(space: Any) -> bool:
+    return isinstance(space, gym.spaces.Box) and len(space.shape) in (2, 3)
+
+
+def unflattenable(space: Any) -> str:
+    """Why Gymnasium cannot flatten a space, or nothing if it can."""
+    if isinstance(space, gym.spaces.Dict):
+        return ", ".join(
+            f"the key {key!r} is {type(part).__name__}" for key, part in space.items() if unflattenable(part)
+        )
+    try:
+        return "" if space.is_np_flattenable else str(space)
+    except NotImplementedError:  # a package's own kind of space
+        return type(space).__name__
+
+
+def load_wrapper(name: str) -> Callable:
+    module, colon, attribute = name.partition(":")
+    if not (colon and all(part.isidentifier() for part in f"{module}.{attribute}".split("."))):
+        raise BadInput(f"--wrappers takes names as MODULE:NAME, not {name!r}")
+    try:
+        found = importlib.import_module(module)
+    except ModuleNotFoundError as error:
+        if not f"{module}.".startswith(f"{error.name}."):
+            raise
+        raise BadInput(f"--wrappers {name}: {error}") from error
+    with explaining(f"--wrappers {name} does not exist"):
+        return attrgetter(attribute)(found)
+
+
+def wrapped(env: gym.Env, names: Sequence[str]) -> gym.Env:
+    for name in names:
+        if not isinstance(env := load_wrapper(name)(env), gym.Env):
+            raise BadInput(f"--wrappers {name} returned {type(env).__name__}, and not an environment")
+    return Guard(env) if names else env
+
+
+def is_large_image(space: Any) -> bool:
+    return is_image(space) and sorted(space.shape)[-2] >= 32
+
+
+def is_atari_id(env_id: str) -> bool:
+    """Whether ALE has such a game. Its package is searched and not imported, which would take a flat script time."""
+    match = re.fullmatch(r"(?:ale_py:)?(ALE/)?([A-Za-z0-9]+?)(NoFrameskip|Deterministic)?-v[045]", env_id)
+    if match is None or match[1] or match[3]:
+        return match is not None
+    spec = importlib.util.find_spec("ale_py")
+    roms = os.listdir(os.path.join(os.path.dirname(spec.origin), "roms")) if spec and spec.origin else []
+    return f"{match[2].lower()}.bin" in [rom.replace("_", "") for rom in roms]
+
+
+def actions_taken_by(agent: type) -> Any:
+    """The class of action space that the agent's annotation names; any space if it names none."""
+    kind = list(signature(agent, eval_str=True).parameters.values())[2].annotation
+    return kind if isinstance(kind, type) and issubclass(kind, gym.Space) else gym.Space
+
+
+def with_settings(args: Flags, **settings: Any) -> Flags:
+    return replace(args, env_kwargs=json.dumps(json.loads(args.env_kwargs) | settings))
+
+
+@dataclass
+class EnvMaker:
+    """The algorithm's `make_env`, checked. It is small, since every worker of --async-envs is sent a copy."""
+
+    make_plain: Callable[[Flags], gym.Env]
+    view: View
+    actions: Any  # the class of action space that the agent takes
+    scripts: Mapping[tuple[str, str], str]  # which script to advise for a kind of observation and of action
+
+    def __call__(self, args: Flags, render: bool = False) -> gym.Env:
+        if (":" in args.env_id or args.wrappers) and os.getcwd() not in sys.path:
+            sys.path.append(os.getcwd())
+        env = self.make(args)
+        if render and "rgb_array" in env.metadata.get("render_modes", ()):
+            env.close()
+            env = self.make(with_settings(args, render_mode="rgb_array"))
+        env = self.view.adapt(wrapped(guarded(env), args.wrappers))
+        if problem := self.view.problem(env) or self.action_problem(env.action_space):
+            env.close()
+            raise BadInput(problem + self.advice(env))
+        return MaskInInfo(env) if getattr(args, "action_masks", False) else env
+
+    def make(self, args: Flags) -> gym.Env:
+        """A wrong id, a missing package or an unknown argument is bad input. Any other error keeps its traceback."""
+        try:
+            return self.make_plain(args)
+        except (gym.error.Error, ModuleNotFoundError, TypeError) as error:
+            module, settings = args.env_id.rpartition(":")[0], json.loads(args.env_kwargs)
+            missing = getattr(error.__cause__ or error, "name", None)
+            if isinstance(error, TypeError):
+                if not any(f"keyword argument '{name}'" in str(error) for name in settings):
+                    raise
+                advice = "check --env-kwargs"
+            elif isinstance(error, ModuleNotFoundError) and not f"{module}.".startswith(f"{missing}."):
+                raise
+            else:
+                advice = "check --env-id"
+            if self.view.kind != "images" and is_atari_id(args.env_id):
+                advice += f"; for Atari use {self.scripts['images', 'Discrete']}"
+            raise BadInput(f"cannot make {args.env_id}; {advice} ({type(error).__name__}: {error})") from error
+
+    def action_problem(self, space: Any) -> str | None:
+        if self.actions is gym.spaces.Discrete and (choices := choices_of(space)):
+            too_many = f"{space} makes {math.prod(choices):,} joint actions, and the limit is {JOINT_LIMIT:,}"
+            return too_many if math.prod(choices) > JOINT_LIMIT else None
+        if not isinstance(space, self.actions):
+            return f"this script needs {self.actions.__name__} actions, not {space}"
+        if self.actions is gym.spaces.Box and space.dtype.kind != "f":
+            return f"this script needs Box actions of floats, not {space}"
+        if self.actions is gym.spaces.Box and not space.is_bounded():
+            return f"this script needs finite action bounds, not {space}; use finite bounds in the environment"
+        return None
+
+    def advice(self, env: gym.Env) -> str:
+        """Another script, but only one that would take this environment."""
+        observations, actions = env.observation_space, env.action_space
+        kind = "images" if is_large_image(observations) else "vectors"
+        choices = choices_of(actions) or []
+        taken = "Discrete" if choices else type(actions).__name__
+        if (kind, taken) == (self.view.kind, self.actions.__name__) or unflattenable(observations):
+            return ""
+        if isinstance(actions, gym.spaces.Box) and not (actions.is_bounded() and np.dtype(actions.dtype).kind == "f"):
+            return ""
+        script = self.scripts.get((kind, taken)) if math.prod(choices) <= JOINT_LIMIT else None
+        return f"; use {script}" if script else f"; no script takes {kind} with such {type(actions).__name__} actions"
+
+
 # ---- policies: From an agent or a model file to `action = policy(observation)`.
 
 
-def agent_spaces(script: Script, env: Any) -> tuple[Any, Any]:
-    observation_space, action_space = spaces_of(env)
-    return script.view.agent_space(observation_space), action_space
+def agent_spaces(script: Script, args: Flags, env: Any) -> tuple[Any, Any]:
+    observations, actions = spaces_of(env)
+    observations = script.view.agent_space(observations)
+    actions = joint_space(actions) if actions_taken_by(script["Agent"]) is gym.spaces.Discrete else actions
+    if getattr(args, "action_masks", False):
+        observations = gym.spaces.Box(-np.inf, np.inf, (observations.shape[0] + int(actions.n),))
+    return observations, actions
 
 
 def make_agent(script: Script, args: Flags, env: Any) -> Any:
     try:
-        return script["Agent"](args, *agent_spaces(script, env))
+        return script["Agent"](args, *agent_spaces(script, args, env))
     except RuntimeError as error:
         if "Kernel size can't be greater" not in str(error) or not hasattr(args, "screen_size"):
             raise
         raise BadInput(f"--screen-size {args.screen_size} is too small for the convolutions") from error
 
 
-def as_env_actions(script: Script, actions: np.ndarray, space: Any) -> np.ndarray:
-    if "to_env_actions" in script.names:
-        return script["to_env_actions"](actions, space)
-    return (actions + space.start).astype(space.dtype) if isinstance(space, gym.spaces.Discrete) else actions
+def action_converter(script: Script) -> Callable:
+    """From a batch of the agent's actions, and the environment's space, to the environment's actions."""
+    numbered = actions_taken_by(script["Agent"]) is gym.spaces.Discrete
+    return script.names.get("to_env_actions", from_joint if numbered else lambda actions, space: actions)
 
 
-def policy_of(script: Script, agent: Any, env: Any) -> Callable:
+def with_mask(observations: np.ndarray, mask: Any, space: Any) -> np.ndarray:
+    if mask is None:
+        raise ValueError(
+            "this policy was trained with --action-masks; call it as policy(observation, action_mask=mask)"
+        )
+    if not (flags := joint_mask(mask, space)).any():
+        raise ValueError("the action mask is all zeros")
+    return np.concatenate([observations, flags[None]], 1, dtype=np.float32)
+
+
+def policy_of(script: Script, args: Flags, agent: Any, env: Any, normalizer: Normalizer | None) -> Callable:
     """The agent without its exploration. Only `env`'s spaces are read."""
     observation_space, action_space = spaces_of(env)
     act = partial(agent.act, deterministic=True) if "deterministic" in signature(agent.act).parameters else agent.act
     first: Any = (0, ...) if isinstance(action_space, gym.spaces.Box) else 0  # a Box's action is always an array
+    convert = action_converter(script)
 
-    def policy(observation: Any) -> Any:
+    def policy(observation: Any, action_mask: Any = None) -> Any:
         observations, batched = script.view.to_batch(observation_space, observation)
-        actions = as_env_actions(script, act(observations), action_space)
+        if getattr(args, "action_masks", False):
+            mask = offered_mask(None, observation, {}) if action_mask is None else action_mask
+            observations = with_mask(observations, mask, action_space)
+        elif action_mask is not None:
+            raise ValueError("this policy was trained without --action-masks, so it takes no action_mask")
+        actions = convert(act(normalizer(observations) if normalizer else observations), action_space)
         return actions if batched else actions[first]
 
     return policy
 
 
-def policy_with(script: Script, args: Flags, weights: Arrays, env: Any) -> Callable:
+def policy_with(script: Script, args: Flags, arrays: Arrays, env: Any) -> Callable:
+    weights, normalizer = split_model(arrays)
     with script.framework.building():
         agent = make_agent(script, args, env)
     try:
@@ -1231,7 +1718,7 @@ def policy_with(script: Script, args: Flags, weights: Arrays, env: Any) -> Calla
     except BadInput as error:
         raise BadInput(f"{error}; use the copy in the run's folder") from None
     script.framework.load_weights(agent, weights)
-    return policy_of(script, agent, env)
+    return policy_of(script, args, agent, env, normalizer)
 
 
 def read_policy(script: Script, path: str | Path, env: Any) -> Callable:
@@ -1266,7 +1753,7 @@ def rules_of(kind: Any) -> list[tuple[str, Any]]:
 
 def with_home(args: Flags) -> Flags:
     """A shell leaves the ~ in `--runs-dir=~/runs` alone."""
-    paths = {name: getattr(args, name) for name in ("runs_dir", "eval", "resume")}
+    paths = {name: getattr(args, name) for name in ("runs_dir", "eval", "resume", "init_from")}
     return replace(args, **{name: os.path.expanduser(path) for name, path in paths.items() if path is not None})
 
 
@@ -1284,9 +1771,62 @@ def check_flags(args: Flags, ranges: Mapping[str, Any]) -> Flags:
                 raise BadInput(f"{as_flag(field.name)} must be {wording}, not {value}")
     with explaining("""--env-kwargs must be a JSON object, such as '{"name": 1}'"""):
         json.loads(args.env_kwargs).keys()
+    if args.eval_frequency and not args.eval_episodes:
+        raise BadInput("--eval-frequency needs --eval-episodes of 1 or more")
+    if args.stop_at_return is not None and not (args.eval_frequency and math.isfinite(args.stop_at_return)):
+        raise BadInput("--stop-at-return needs a finite number, and an --eval-frequency at which to check it")
+    if args.eval_frequency > args.total_timesteps and not args.eval:
+        warn("there will be no best model: --eval-frequency is above --total-timesteps")
     if getattr(args, "learning_starts", 0) >= args.total_timesteps and not args.eval:
         warn("nothing will be learned: --learning-starts is not below --total-timesteps")
     return replace(args, **whole)
+
+
+# ---- periodic: --eval-frequency and --stop-at-return: evaluations during training, and the best model among them.
+
+
+@contextmanager
+def keeping_random_state(script: Script) -> Iterator[None]:
+    """An environment may draw from the global generators, and training must not feel that."""
+    states = random.getstate(), np.random.get_state(), script.framework.random_state()
+    try:
+        yield
+    finally:
+        random.setstate(states[0])
+        np.random.set_state(states[1])
+        script.framework.set_random_state(states[2])
+
+
+class PeriodicEvaluation:
+    """Each plays episodes of its own, and none those of the final evaluation or of --eval."""
+
+    def __init__(self, run: Any, stack: ExitStack) -> None:
+        self.run, self.args = run, replace(run.args, capture_video=False)
+        with keeping_random_state(run.script):
+            self.env = stack.enter_context(closing(run.script["make_eval_env"](self.args)))
+        self.policy = policy_of(run.script, self.args, run.learner.agent, self.env, run.learner.normalizer)
+        if run.args.resume and (path := run.folder / BEST_MODEL).exists():  # it may be newer than the checkpoint
+            with explaining(f"cannot read {path}; delete it"), safetensors.safe_open(path, "numpy") as file:
+                run.record["best"] = json.loads(file.metadata()["best"])
+
+    def __call__(self) -> bool:
+        """Evaluate, and say whether the goal is reached."""
+        run, step = self.run, self.run.global_step
+        with keeping_random_state(run.script):
+            returns = evaluate(self.args, self.env, self.policy, run.folder, run.poll_evaluation, stream=(4, step))
+        run.signals.work()
+        mean = float(np.mean(returns))
+        run.log(step, {"eval/mean_return": mean})
+        run.progress.show("eval", mean)
+        if "best" not in run.record or mean >= run.record["best"]["mean_return"]:  # of equals, the longer trained
+            run.check_agent()
+            run.record["best"] = {"step": step, "mean_return": mean}
+            write_model(run.folder / BEST_MODEL, run.header | {"best": run.record["best"]}, run.learner.model())
+        if self.args.stop_at_return is None or mean < self.args.stop_at_return:
+            return False
+        run.record["stop_reason"] = f"a mean return of {mean:g} reached --stop-at-return {self.args.stop_at_return:g}"
+        say(f"stopping at step {step}: {run.record['stop_reason']}")
+        return True
 
 
 # ---- logs: TensorBoard events, Weights & Biases and the progress bar. None of them can end a run by failing.
@@ -1463,6 +2003,7 @@ class Signals:
 # ---- run: The `run` that an algorithm's loop talks to: it counts steps, logs, checks numbers and saves.
 
 COUNTERS = ("global_step", "visited", "horizon", "updates", "target_updates", "runtime_s")
+FAR_FROM_ONE = 1_000
 
 
 class Run:
@@ -1484,6 +2025,11 @@ class Run:
         self.returns, self.lengths = np.zeros(args.num_envs), np.zeros(args.num_envs, int)
         self.watchers = [watcher(script, args) for watcher in script.watchers]
         self.record: dict[str, Any] = {}
+        self.evaluation: Callable[[], bool] | None = None  # says whether the goal is reached
+        self.evaluated = 0  # the step of the last one
+        self.minds_scale = getattr(args, "normalize_observations", None) is False
+        # After --init-from the loop is told that learning starts at 0, so that it acts with the policy from then on.
+        self.first_update = getattr(args, "learning_starts", 0) + 1 if args.init_from else 0
         self.stored_rng: dict[str, Any] | None = None  # a checkpoint's, until the loop has started
         self.logs = Logs(stack)
 
@@ -1508,6 +2054,10 @@ class Run:
         self.consistent = False  # until the learner has caught up, nothing may be saved
         self.check_finite("observation", *observations)
         self.check_finite("reward", rewards)
+        if self.learner.normalizer:
+            self.learner.normalizer.see(observations[-1])
+        elif self.minds_scale and observations:
+            self.check_scale(observations[-1])
         self.returns += rewards
         self.lengths += 1
         for index in ended.nonzero()[0].tolist():
@@ -1520,7 +2070,7 @@ class Run:
         self.global_step += len(rewards)
         first, self.visited = self.visited + 1, min(self.global_step, self.args.total_timesteps)
         self.progress.move_to(self.visited)
-        return range(first, self.visited + 1)
+        return range(max(first, self.first_update), self.visited + 1)
 
     def continues(self) -> bool:
         """Between vector steps: log, save or stop if it is time to, and say whether steps remain."""
@@ -1529,6 +2079,9 @@ class Run:
             self.rng.bit_generator.state, self.stored_rng = self.stored_rng, None
         self.consistent, self.runtime_s = True, time.monotonic() - self.clock_zero
         step, remain = self.global_step, self.global_step < self.args.total_timesteps
+        if self.evaluation and step // self.args.eval_frequency > self.evaluated // self.args.eval_frequency:
+            remain = not self.evaluation() and remain
+            self.evaluated, self.clock_zero = step, time.monotonic() - self.runtime_s
         if step > self.logged_step and (step // LOG_PERIOD > self.logged_step // LOG_PERIOD or not remain):
             self.log(step, self.read_losses() | self.charts | {"charts/SPS": step / self.runtime_s})
             self.logged_step = step
@@ -1537,6 +2090,15 @@ class Run:
             self.save_record("running")
         self.signals.poll("the environment's step" if remain else "")
         return remain
+
+    def poll_evaluation(self) -> None:
+        self.signals.poll("the evaluation's step")
+
+    def check_scale(self, observations: np.ndarray) -> None:
+        largest = float(np.abs(observations).max())
+        self.minds_scale = self.global_step < 100 * len(observations) and largest <= FAR_FROM_ONE
+        if largest > FAR_FROM_ONE:
+            warn(f"a feature is {largest:.3g} in size, and networks learn best near 1; try --normalize-observations")
 
     def read_losses(self) -> dict[str, float]:
         losses = {f"losses/{name}": float(value) for name, value in self.losses.items()}
@@ -1556,24 +2118,85 @@ class Run:
         self.record |= {"status": status} | self.counters()
         write_record(self.folder, self.record)
 
-    def save_model(self) -> None:
+    def check_agent(self) -> None:
         self.read_losses()
         if self.learner.has_diverged():
             fail(f"non-finite loss or gradient after step {self.global_step}", 1)
+
+    def save_model(self) -> None:
+        self.check_agent()
         if self.args.save_model:
-            write_model(self.folder / MODEL, self.header, self.script.framework.weights(self.learner.agent))
+            write_model(self.folder / MODEL, self.header, self.learner.model())
 
     def save_checkpoint(self) -> None:
         self.save_model()
-        state = self.header | {"counters": self.counters(), "rng": self.stored_rng or self.rng.bit_generator.state}
+        state = self.header | {
+            "counters": self.counters(),
+            "evaluated": self.evaluated,
+            "rng": self.stored_rng or self.rng.bit_generator.state,
+        }
         self.learner.save(self.folder / CHECKPOINT, state)
         self.saved_at = time.monotonic()
 
     def load_checkpoint(self) -> None:
         state = self.learner.load(self.folder / CHECKPOINT, self.args)
         vars(self).update({name: state["counters"][name] for name in COUNTERS})
+        self.evaluated = state.get("evaluated", 0)
         # What the loop draws as it starts, such as the environments' seed, must not shift the run's own numbers.
         self.rng, self.stored_rng = np.random.default_rng([self.args.seed, 3, self.global_step]), state["rng"]
+
+
+# ---- warm_start: --init-from: a new run that starts from another's weights.
+
+
+def with_source_flags(script: Script, args: Flags, given: Collection[str]) -> Flags:
+    """The source's weights fit only inputs like its own, and an epsilon that starts at 1 would not act with them."""
+    source, changes = read_model(script, args.init_from, given=args)[0], {}
+    if getattr(source, "normalize_observations", False):
+        changes["normalize_observations"] = True
+    elif getattr(args, "normalize_observations", False):
+        raise BadInput(f"{args.init_from} was trained on raw observations; drop --normalize-observations")
+    if hasattr(args, "end_e") and "start_e" not in given and args.start_e == default_flags(script).get("start_e"):
+        changes["start_e"] = args.end_e
+    return replace(args, init_from=str(Path(args.init_from).absolute()), **changes)
+
+
+def shapes_of(arrays: Arrays) -> dict[str, tuple[int, ...]]:
+    return {name: array.shape for name, array in arrays.items()}
+
+
+def start_from(script: Script, args: Flags, learner: Learner, env: Any) -> dict[str, Any]:
+    """Load the policy, and the other networks if a checkpoint beside it has them. Returns what run.json notes."""
+    framework, agent, path = script.framework, learner.agent, model_path(args.init_from)
+    source, arrays = read_model(script, path, given=args)
+    weights, normalizer = split_model(arrays)
+    own = framework.weights(agent)
+    with explaining(f"cannot start from {path}; give the flags that set its shapes"):
+        check_fit(own, weights)
+    with framework.building():  # what any fresh agent of the source has, like a support, comes from flags
+        fresh = framework.weights(make_agent(script, replace(source, seed=(source.seed + 1) % 2**32, cuda=False), env))
+    learned = {name: array for name, array in weights.items() if not np.array_equal(array, fresh.get(name, []))}
+    framework.load_weights(agent, own | learned)
+    if normalizer:
+        vars(learner.normalizer).update(vars(normalizer))
+
+    parts = framework.networks(agent)
+    others, taken = [part for part in parts if part != "policy" and "target" not in part], []
+    if others and path.name == MODEL and (checkpoint := path.with_name(CHECKPOINT)).exists():
+        with explaining(f"cannot start from {checkpoint}"), np.load(checkpoint) as saved:
+            for part in others:
+                stored = {name: saved[f"agent/{part}/{name}".rstrip("/")] for name in framework.weights(agent, part)}
+                check_fit(framework.weights(agent, part), stored)
+                framework.load_weights(agent, stored, part)
+        taken = others
+    elif others:
+        say(f"starting afresh, since no checkpoint lies beside the model: {', '.join(others)}")
+    for target in (part for part in parts if "target" in part):
+        for online in (framework.weights(agent, part) for part in ("policy", *others)):
+            if shapes_of(online) == shapes_of(framework.weights(agent, target)):
+                framework.load_weights(agent, online, target)
+                break
+    return {"path": str(path), "sha256": hashlib.sha256(path.read_bytes()).hexdigest(), "parts": ["policy", *taken]}
 
 
 # ---- training: One training run from start to end: build it, train, evaluate, and save what can be saved if it is
@@ -1587,7 +2210,7 @@ class Training:
 
     def __init__(self, script: Script, args: Flags, device: str, env: Any, stack: ExitStack) -> None:
         self.script, self.args = script, args
-        spaces = agent_spaces(script, env)
+        spaces = agent_spaces(script, args, env)
         self.buffer, size = make_buffer(script, args, *spaces)
         random.seed(args.seed)  # here, so that what the checks drew changes nothing
         np.random.seed(args.seed)
@@ -1597,14 +2220,23 @@ class Training:
             raise BadInput("make_envs changes the shape of observations, unseen by evaluation; do that in make_env")
         self.agent = make_agent(script, args, env)
         header = make_header(script, args, env)
-        self.run = run = Run(script, args, header, Learner(script, self.agent, self.buffer), stack)
+        features = gym.spaces.flatdim(env.observation_space) if getattr(args, "normalize_observations", False) else 0
+        self.learner = Learner(script, self.agent, self.buffer, fresh_normalizer(features) if features else None)
+        self.run = run = Run(script, args, header, self.learner, stack)
 
-        run.record = {"tags": tags_of(args), "wandb_id": os.urandom(8).hex(), "algorithm": algorithm_of(script)}
+        run.record = {"tags": tags_of(args), "wandb_id": os.urandom(8).hex()}
         if args.resume:
             self.reopen(Path(args.resume), env, stack)
+        if args.init_from and run.global_step == 0:
+            run.record["init_from"] = start_from(script, args, self.learner, env)
+        if args.eval_frequency:
+            run.evaluation = PeriodicEvaluation(run, stack)
         libraries = (*script.framework.libraries, "numpy", "gymnasium", *script.view.libraries)
         versions = {name: version(name) for name in libraries}
-        run.record |= header | {"device": device, "versions": versions, "eval_returns": []}
+        began_with = {"algorithm": run.record.get("algorithm", header["algorithm"])}
+        run.record |= (
+            header | began_with | {"device": device, "versions": versions, "eval_returns": [], "stop_reason": None}
+        )
         if args.track:
             run.logs.start_wandb(args, run.record)
         run.signals = Signals(stack, self.rescue)
@@ -1651,7 +2283,9 @@ class Training:
                 stack.callback(over.set)
                 threading.Thread(target=self.tell_of_compiling, args=[over], daemon=True).start()
             run.signals.poll("the environment's reset")
-            loop(self.args, self.envs, self.agent, self.buffer, run)
+            args = replace(self.args, learning_starts=0) if run.first_update > 1 else self.args
+            agent = NormalizedAgent(self.agent, self.learner.normalizer) if self.learner.normalizer else self.agent
+            loop(args, self.envs, agent, self.buffer, run)
         run.signals.work()
         if self.args.keep_checkpoint:
             run.save_checkpoint()
@@ -1663,8 +2297,8 @@ class Training:
     def finish(self) -> None:
         run, args = self.run, self.args
         with closing(self.script["make_eval_env"](args)) as env:
-            policy = policy_of(self.script, self.agent, env)
-            returns = evaluate(args, env, policy, run.folder, lambda: run.signals.poll("the evaluation's step"))
+            policy = policy_of(self.script, args, self.agent, env, self.learner.normalizer)
+            returns = evaluate(args, env, policy, run.folder, run.poll_evaluation)
         run.signals.work()
         run.record["eval_returns"] = returns
         for index, value in enumerate(returns):
@@ -1674,6 +2308,8 @@ class Training:
             (run.folder / CHECKPOINT).unlink(missing_ok=True)
         if returns:
             say(f"evaluation: {np.mean(returns):.1f} +- {np.std(returns):.1f} over {len(returns)} episodes")
+        if best := run.record.get("best"):
+            say(f"best model: {run.folder / BEST_MODEL}, from step {best['step']}; --eval scores it on fresh episodes")
         say(f"run folder: {run.folder}")
 
     def save_for_resume(self) -> None:
@@ -1716,16 +2352,36 @@ class Training:
                 run.signals.work()
 
 
+# ---- trial: One reset and one step before a run has a folder: a broken environment shows, and so does a flag that it
+# needs.
+
+
+def try_env(args: Flags, env: Any) -> None:
+    observation, info = env.reset(seed=first_seed(args.seed, 1))
+    space, masked = env.action_space, getattr(args, "action_masks", None)
+    if masked is False and offered_mask(env, observation, info) is not None:
+        warn("the environment offers an action mask; pass --action-masks to use it")
+    if any(hasattr(layer, "obs_rms") for layer in layers_of(env)):
+        advice = "; use --normalize-observations instead" * hasattr(args, "normalize_observations")
+        warn(f"a wrapper normalises observations with statistics that the model and the evaluation will lack{advice}")
+    if masked:
+        env.step(from_joint(info["action_mask"].argmax(), space))
+    elif isinstance(space, gym.spaces.Box):
+        env.step((space.low / 2 + space.high / 2).astype(space.dtype) if space.is_bounded() else space.sample())
+    else:
+        env.step(from_joint(np.int64(0), space) if choices_of(space) or hasattr(space, "start") else space.sample())
+
+
 # ---- commands: What `main` does with its flags: train, resume or evaluate.
 
 
 @contextmanager
 def refusing_bad_input() -> Iterator[None]:
-    """An algorithm refuses a flag with a ValueError that begins with it. Any other error keeps its traceback."""
+    """An algorithm refuses a flag with a ValueError that begins with it. A mistake in code keeps its traceback."""
     try:
         yield
     except ValueError as error:
-        if not isinstance(error, BadInput) and not str(error).startswith("--"):
+        if not isinstance(error, BadInput) and not str(error).startswith(("--", BROKEN)):
             raise
         fail(error, 2)
 
@@ -1761,6 +2417,9 @@ def run_script(script: Script, args: Flags, given: Collection[str], train: Calla
                 say(f"{args.resume} has finished already; a larger --total-timesteps extends it")
                 return Path(args.resume)
             seed_globals(args.seed)
+            if not (args.resume or args.eval):
+                args = script.view.fit_flags(script, args, given)
+                args = with_source_flags(script, args, given) if args.init_from else args
             device = script.framework.set_up(args, script.names, stack)
             warn_of_an_idle_gpu(script, args, device)
             with closing(script["make_eval_env"](args)) as env:
@@ -1768,101 +2427,10 @@ def run_script(script: Script, args: Flags, given: Collection[str], train: Calla
                     try_video(env)
                 if args.eval:
                     return evaluate_model(script, args, env)
+                try_env(args, env)
             training = Training(script, args, device, env, stack)
         training.execute(train or script["train"])
         return training.run.folder
-
-
-# ---- environments: Making one environment, and refusing one that the algorithm cannot use.
-
-
-def is_image(space: Any) -> bool:
-    return isinstance(space, gym.spaces.Box) and space.dtype == np.uint8 and len(space.shape) in (2, 3)
-
-
-def is_large_image(space: Any) -> bool:
-    return is_image(space) and sorted(space.shape)[-2] >= 32
-
-
-def is_atari_id(env_id: str) -> bool:
-    """Whether ALE has such a game. Its package is searched and not imported, which would take a flat script time."""
-    match = re.fullmatch(r"(?:ale_py:)?(ALE/)?([A-Za-z0-9]+?)(NoFrameskip|Deterministic)?-v[045]", env_id)
-    if match is None or match[1] or match[3]:
-        return match is not None
-    spec = importlib.util.find_spec("ale_py")
-    roms = os.listdir(os.path.join(os.path.dirname(spec.origin), "roms")) if spec and spec.origin else []
-    return f"{match[2].lower()}.bin" in [rom.replace("_", "") for rom in roms]
-
-
-def actions_taken_by(agent: type) -> Any:
-    """The class of action space that the agent's annotation names; any space if it names none."""
-    kind = list(signature(agent, eval_str=True).parameters.values())[2].annotation
-    return kind if isinstance(kind, type) and issubclass(kind, gym.Space) else gym.Space
-
-
-def with_settings(args: Flags, **settings: Any) -> Flags:
-    return replace(args, env_kwargs=json.dumps(json.loads(args.env_kwargs) | settings))
-
-
-@dataclass
-class EnvMaker:
-    """The algorithm's `make_env`, checked. It is small, since every worker of --async-envs is sent a copy."""
-
-    make_plain: Callable[[Flags], gym.Env]
-    view: View
-    actions: Any  # the class of action space that the agent takes
-    scripts: Mapping[tuple[str, str], str]  # which script to advise for a kind of observation and of action
-
-    def __call__(self, args: Flags, render: bool = False) -> gym.Env:
-        if ":" in args.env_id and os.getcwd() not in sys.path:
-            sys.path.append(os.getcwd())
-        env = self.make(args)
-        if render and "rgb_array" in env.metadata.get("render_modes", ()):
-            env.close()
-            env = self.make(with_settings(args, render_mode="rgb_array"))
-        if problem := self.view.problem(env) or self.action_problem(env.action_space):
-            env.close()
-            raise BadInput(problem + self.advice(env))
-        return env
-
-    def make(self, args: Flags) -> gym.Env:
-        """A wrong id, a missing package or an unknown argument is bad input. Any other error keeps its traceback."""
-        try:
-            return self.make_plain(args)
-        except (gym.error.Error, ModuleNotFoundError, TypeError) as error:
-            module, settings = args.env_id.rpartition(":")[0], json.loads(args.env_kwargs)
-            missing = getattr(error.__cause__ or error, "name", None)
-            if isinstance(error, TypeError):
-                if not any(f"keyword argument '{name}'" in str(error) for name in settings):
-                    raise
-                advice = "check --env-kwargs"
-            elif isinstance(error, ModuleNotFoundError) and not f"{module}.".startswith(f"{missing}."):
-                raise
-            else:
-                advice = "check --env-id"
-            if self.view.kind != "images" and is_atari_id(args.env_id):
-                advice += f"; for Atari use {self.scripts['images', 'Discrete']}"
-            raise BadInput(f"cannot make {args.env_id}; {advice} ({type(error).__name__}: {error})") from error
-
-    def action_problem(self, space: Any) -> str | None:
-        if not isinstance(space, self.actions):
-            return f"this script needs {self.actions.__name__} actions, not {space}"
-        if self.actions is gym.spaces.Box and space.dtype.kind != "f":
-            return f"this script needs Box actions of floats, not {space}"
-        if self.actions is gym.spaces.Box and not space.is_bounded():
-            return f"this script needs finite action bounds, not {space}; use finite bounds in the environment"
-        return None
-
-    def advice(self, env: gym.Env) -> str:
-        """Another script, but only one that would take this environment."""
-        observations, actions = env.observation_space, env.action_space
-        kind = "images" if is_large_image(observations) else "vectors"
-        if (kind, type(actions)) == (self.view.kind, self.actions) or not observations.is_np_flattenable:
-            return ""
-        if isinstance(actions, gym.spaces.Box) and not (actions.is_bounded() and np.dtype(actions.dtype).kind == "f"):
-            return ""
-        script = self.scripts.get((kind, type(actions).__name__))
-        return f"; use {script}" if script else f"; no script takes {kind} with {type(actions).__name__} actions"
 
 
 # ---- flags: The flags that the runtime adds to an algorithm's own, and the command line.
@@ -1887,6 +2455,18 @@ class RunFlags:
     keep_checkpoint: bool = False  # keep a final checkpoint, so that the run can be extended
 
 
+@dataclass
+class GoalFlags:
+    eval_frequency: Whole = 0  # steps between evaluations, of which the best is kept as a model; 0 makes none
+    stop_at_return: float | None = None  # finish once such an evaluation's mean return reaches this
+    init_from: str | None = None  # start from the weights in this model or run folder
+
+
+@dataclass
+class WrapperFlags:
+    wrappers: tuple[str, ...] = ()  # each MODULE:NAME takes an environment and returns one; applied in order
+
+
 def with_flags(own: type, *groups: type) -> type:
     """A dataclass that inherits the algorithm's flags and those of `groups`.
 
@@ -1896,7 +2476,7 @@ def with_flags(own: type, *groups: type) -> type:
     names = [field.name for field in fields(own) if field.name not in added] + added
     names.remove("async_envs")
     names.insert(names.index("num_envs") + 1, "async_envs")
-    names.sort(key=lambda name: name in LATER_FLAGS)
+    names.sort(key=lambda name: list(LATER_FLAGS).index(name) if name in LATER_FLAGS else -1)
     order = make_dataclass("Order", [(name, Any, None) for name in names])  # a field stays where a base first has it
     return dataclass(type("Args", (own, *groups, order), {"__module__": own.__module__, "__doc__": own.__doc__}))
 
@@ -1994,11 +2574,14 @@ class Torch:
     def building(self) -> AbstractContextManager:
         return torch.random.fork_rng(devices=[])
 
-    def weights(self, agent: Any) -> Arrays:
-        return {name: tensor.cpu().contiguous().numpy() for name, tensor in agent.policy.state_dict().items()}
+    def networks(self, agent: Any) -> list[str]:
+        return [name for name, part in vars(agent).items() if isinstance(part, torch.nn.Module)]
 
-    def load_weights(self, agent: Any, weights: Arrays) -> None:
-        agent.policy.load_state_dict({name: torch.tensor(array) for name, array in weights.items()})
+    def weights(self, agent: Any, part: str = "policy") -> Arrays:
+        return {name: tensor.cpu().contiguous().numpy() for name, tensor in getattr(agent, part).state_dict().items()}
+
+    def load_weights(self, agent: Any, weights: Arrays, part: str = "policy") -> None:
+        getattr(agent, part).load_state_dict({name: torch.tensor(array) for name, array in weights.items()})
 
     def random_state(self) -> Arrays:
         state = {"agent/rng/cpu": torch.get_rng_state().numpy()}
@@ -2073,6 +2656,7 @@ def beside(weight: torch.Tensor, moment: Any) -> Any:
 
 # ---- pixels: Observations as stacks of frames: Atari, and other environments with images.
 
+NATURE_SIDE = 36  # the smallest frame that the usual convolutions take
 OUR_SETTINGS = {"continuous", "episodic_life", "life_loss_info"}  # of ALE's; the algorithm relies on their defaults
 
 
@@ -2108,6 +2692,21 @@ class AtariGame(gym.Env):
         return info.get("final_obs", observations)[0, 0]
 
 
+class ToBytes(gym.ObservationWrapper):
+    """Images of another type as uint8, with each pixel's bounds at 0 and 255."""
+
+    def __init__(self, env: Any) -> None:
+        super().__init__(env)
+        self.low, high = env.observation_space.low.astype(np.float64), env.observation_space.high
+        self.scale = 255 / np.where(high > self.low, high - self.low, 1)
+        self.observation_space = gym.spaces.Box(0, 255, self.low.shape, np.uint8)
+
+    def observation(self, observation: Any) -> np.ndarray:
+        if np.isnan(scaled := (observation - self.low) * self.scale).any():
+            raise ValueError(f"{BROKEN}its image holds a NaN")
+        return scaled.clip(0, 255).round().astype(np.uint8)
+
+
 class ShowObservations(gym.ObservationWrapper):
     """For videos of an environment that cannot render: its own images, before they are resized."""
 
@@ -2124,15 +2723,39 @@ class Pixels:
     kind = "images"
     libraries: tuple[str, ...] = ("ale-py",)
 
+    def fit_flags(self, script: Script, args: Flags, given: Collection[str]) -> Flags:
+        """A small grid keeps its size and its channels. But uint8 images that need no wrapper are always resized."""
+        if script["atari_game"](args.env_id) or args.screen_size != default_flags(script)["screen_size"]:
+            return args
+        with closing(script["make_env"](args)) as env:
+            shape, converted = (*env.observation_space.shape, 1)[:3], isinstance(env, ToBytes)
+        channels_first = shape[0] != shape[1] and (shape[1] == shape[2] or shape[2] > max(shape[0], 4))
+        size = shape[1:] if channels_first else shape[:2]
+        if "screen_size" in given or not (converted or args.wrappers) or not 3 <= min(size) < NATURE_SIDE:
+            return args
+        return replace(args, screen_size=size, grayscale=args.grayscale and "grayscale" in given)
+
+    def adapt(self, env: Any) -> Any:
+        space = env.observation_space
+        return ToBytes(env) if is_grid(space) and not is_image(space) and space.is_bounded() else env
+
     def problem(self, env: Any) -> str | None:
         if isinstance(env.unwrapped, AtariEnv):
             raise BadInput(f"{env.spec.id} is not supported; use Game-v5, GameNoFrameskip-v4 or ALE/Game-v5")
-        if not is_image(env.observation_space):
-            return f"this script needs uint8 images (HW, HWC or CHW), not {env.observation_space}"
+        space = env.observation_space
+        if isinstance(space, gym.spaces.Dict):
+            return f"this script needs images, not a Dict with the keys {list(space)}; pick the image with --wrappers"
+        if not is_grid(space):
+            return f"this script needs images (HW, HWC or CHW), not {space}"
+        if not is_image(space):
+            advice = "declare finite bounds, or scale them with --wrappers"
+            return f"images are scaled by their bounds, and {space} has none: {advice}"
         return None
 
     @contextmanager
     def making_envs(self, script: Script, args: Flags) -> Iterator[None]:
+        if args.wrappers and script["atari_game"](args.env_id):
+            raise BadInput("--wrappers cannot reach into Atari's vector environment; wrap that in make_envs")
         settings = json.loads(args.env_kwargs) if script["atari_game"](args.env_id) else {}
         with explaining(f"cannot make {args.env_id}; check --env-kwargs") if settings else nullcontext():
             if taken := sorted(OUR_SETTINGS & settings.keys()):
@@ -2164,7 +2787,7 @@ class Pixels:
 # ---- main: The algorithm and the runtime, joined.
 
 __all__ = ["Args", "load_policy", "main", "make_envs"]
-Args = with_flags(Args, ServiceFlags, TorchFlags, RunFlags)
+Args = with_flags(Args, ServiceFlags, TorchFlags, RunFlags, WrapperFlags, GoalFlags)
 RANGES = {
     "num_envs": at_most(Count, 16_384),
     "screen_size": at_most(Sizes, 4_096),
@@ -2190,7 +2813,7 @@ SCRIPT_FOR = {
     ("images", "Discrete"): "dqn_atari.py",
     ("vectors", "Box"): "sac_continuous.py",
 }
-STOCK = ["06391985c7a1dcb2", "9f7efcb4de928205"]
+STOCK = ["287cbb5b39a51683", "9f7efcb4de928205"]
 runtime = Script(globals(), Torch(), Pixels(), RANGES, STOCK, [])
 make_checked_env = EnvMaker(make_env, runtime.view, actions_taken_by(Agent), SCRIPT_FOR)
 make_joined_envs = make_envs
@@ -2204,7 +2827,7 @@ def make_env(args: Args, render: bool = False) -> Any:
 def make_envs(args: Args) -> Any:
     """The algorithm's `make_envs`, with --async-envs."""
     with runtime.view.making_envs(runtime, args):
-        return make_joined_envs(args, partial(vectorize, args))
+        return make_joined_envs(args, partial(vectorize, args, make_checked_env.actions is gym.spaces.Discrete))
 
 
 def make_eval_env(args: Args) -> Any:

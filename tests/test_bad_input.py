@@ -37,15 +37,16 @@ CASES = [
     (ONE, {"env_id": "Breakout-v5"}, "_atari"),
     (ONE, {"env_id": "ale_py:ALE/Pong-v5"}, "_atari"),
     (ONE, {"env_id": "toy_envs:Unrenderable-v0", "toy": {"reward": 1}, "capture_video": True}, "--capture-video"),
-    (IMAGES, {"env_id": "CartPole-v1"}, "needs uint8 images"),
+    (IMAGES, {"env_id": "CartPole-v1"}, "needs images"),
     (IMAGES, {"env_id": "Breakout-v4"}, "use Game-v5"),
     (IMAGES, {"env_id": "Breakout-v5", "env_kwargs": '{"episodic_life": true}'}, "--env-kwargs"),
-    (PIXEL, {"screen_size": (20, 84)}, "--screen-size (20, 84) is too small"),
+    (PIXEL, {"screen_size": (2, 84)}, "--screen-size (2, 84) is too small"),
     (IMAGES, {"frame_stack": 0}, "--frame-stack"),
-    (DQN + RAINBOW, {"toy": {"action": "box"}}, "not Box(-1.0, 1.0, (1,), float32); use sac"),
+    (["dqn", "dqn_jax", "rainbow"], {"toy": {"action": "box"}}, "not Box(-1.0, 1.0, (1,), float32); use sac"),
     (DQN + RAINBOW, {"max_grad_norm": -1.0}, "--max-grad-norm"),
     (RAINBOW, {"num_envs": 8, "learning_starts": 23}, "--n-step times --num-envs, which is 24"),
     (RAINBOW, {"v_min": 5.0, "v_max": 5.0}, "--v-min must be below --v-max"),
+    (PIXEL, {"toy": {"action": "box"}}, "needs Discrete actions, not Box(-1.0, 1.0, (1,), float32)"),
     (RAINBOW, {"n_atoms": 1}, "--n-atoms"),
     (SAC, {"toy": {"action": "discrete"}}, "not Discrete(2); use dqn"),
     (SAC, {"toy": {"action": "infinite"}}, "finite action bounds, not Box(-inf, inf"),
@@ -117,7 +118,7 @@ def test_an_unknown_id_gets_no_advice_about_atari(env_id, capsys, cwd):
 
 def test_no_script_is_advised_that_would_refuse_too(capsys, cwd):
     err = exits(2, capsys, train, "dqn", {"observation": [40, 40, 3], "action": "box"})
-    assert "no script takes images with Box actions" in err and ".py" not in err
+    assert "no script takes images with such Box actions" in err and ".py" not in err
 
 
 @pytest.mark.parametrize("error", [ValueError, TypeError, OSError, ModuleNotFoundError])

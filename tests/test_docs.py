@@ -14,7 +14,7 @@ from pathlib import Path
 import pytest
 import torch
 import tyro
-from harness import scalars, short, ALL, ROOT, record, script
+from harness import ALL, ROOT, record, scalars, script, short
 
 from benchmark.baselines import sb3
 
@@ -76,7 +76,9 @@ def test_a_scripts_command_runs_with_a_tiny_budget(name, flags, monkeypatch, cap
         assert record(script(name).main(replace(args, **tiny, eval_episodes=1)))["updates"] == 2
 
 
-@pytest.mark.parametrize(("name", "flags"), [command for command in COMMANDS if "benchmark." in command[0] and command[1]])
+@pytest.mark.parametrize(
+    ("name", "flags"), [command for command in COMMANDS if "benchmark." in command[0] and command[1]]
+)
 def test_a_tool_accepts_its_commands_flags(name, flags, monkeypatch):
     tool, parsed = importlib.import_module(name), []
     owner = importlib.import_module("benchmark.recipes.study") if "recipes" in name else tool

@@ -15,7 +15,7 @@ from harness import ALL, FRAMEWORKS, PIXEL, ROOT, SAC, each, record, scalars, sc
 from cleanrl_scripts import bundle
 from cleanrl_scripts.runtime.source import MARK
 
-LINES = {"dqn": 260, "dqn_jax": 280, "dqn_atari": 400, "dqn_atari_jax": 420, "rainbow": 430, "rainbow_atari": 560}
+LINES = {"dqn": 275, "dqn_jax": 300, "dqn_atari": 400, "dqn_atari_jax": 420, "rainbow": 445, "rainbow_atari": 560}
 LINES |= {"sac_continuous": 340, "sac_continuous_jax": 360}
 TRAITS = {
     "algorithm": lambda name: name.split("_")[0],
@@ -25,10 +25,11 @@ TRAITS = {
 # A definition is the same in all short scripts that have it, except as far as these traits of theirs differ.
 VARIES_BY = {
     "Args Agent make_network": "algorithm framework view",
-    "Batch ReplayBuffer train": "algorithm view",
+    "make_envs Batch ReplayBuffer train": "algorithm view",
     "main": "framework view",
-    "make_envs NoisyLinear RainbowNetwork": "view",
+    "NoisyLinear RainbowNetwork": "view",
     "Run State": "algorithm",
+    "MLP": "algorithm",
     "td_target td_loss QNetwork Actor Critics make_actor squashed_gaussian descend": "framework",
     "critic_loss actor_loss alpha_loss": "framework",
 }

@@ -33,9 +33,11 @@ from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
+import gymnasium as gym
+
 from .commands import run_script
 from .environments import EnvMaker, actions_taken_by
-from .flags import RunFlags, ServiceFlags, parse_command_line, with_flags
+from .flags import GoalFlags, RunFlags, ServiceFlags, WrapperFlags, parse_command_line, with_flags
 from .interface import Script
 from .policies import read_policy
 from .workers import vectorize
@@ -59,7 +61,7 @@ def make_env(args: Args, render: bool = False) -> Any:
 def make_envs(args: Args) -> Any:
     """The algorithm's `make_envs`, with --async-envs."""
     with runtime.view.making_envs(runtime, args):
-        return make_joined_envs(args, partial(vectorize, args))
+        return make_joined_envs(args, partial(vectorize, args, make_checked_env.actions is gym.spaces.Discrete))
 
 
 def make_eval_env(args: Args) -> Any:
@@ -108,9 +110,11 @@ def joining_lines(algorithm: Source) -> Source:
     imports += ["from .support import SupportWatch"] * has_support
     ranges = {name: catalog.RANGES[kind][name] for name, kind in flags.items() if name in catalog.RANGES.get(kind, {})}
     scripts = catalog.alternatives(script_name(algorithm), jax)
+    groups = ["ServiceFlags", "RunFlags", "JaxFlags"] if jax else ["ServiceFlags", "TorchFlags", "RunFlags"]
+    groups += ["WrapperFlags", "GoalFlags", *["VectorsFlags"] * (view == "Vectors")]
     parts = {
         "imports": "\n".join(imports),
-        "groups": "ServiceFlags, RunFlags, JaxFlags" if jax else "ServiceFlags, TorchFlags, RunFlags",
+        "groups": ", ".join(groups),
         "ranges": table([f'"{name}": {kind}' for name, kind in ranges.items()]),
         "alternatives": table([f'("{seen}", "{actions}"): "{name}"' for (seen, actions), name in scripts.items()]),
         "stock": json.dumps(stock_fingerprints(algorithm)),

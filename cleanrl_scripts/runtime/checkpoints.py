@@ -11,6 +11,7 @@ import safetensors.numpy
 from .errors import BadInput, explaining, warn
 from .folder import replacing
 from .interface import Arrays, Flags, Script
+from .normalizing import Normalizer
 from .snapshots import Layout, Snapshot, is_blank, restore
 from .stored import check_resumable, stored_args
 
@@ -29,10 +30,10 @@ def check_fit(own: Arrays, stored: Arrays) -> None:
 
 
 class Learner:
-    """The agent and the buffer, as far as files are concerned."""
+    """The agent, the buffer and the statistics of observations, as far as files are concerned."""
 
-    def __init__(self, script: Script, agent: Any, buffer: Any) -> None:
-        self.script, self.agent, self.buffer = script, agent, buffer
+    def __init__(self, script: Script, agent: Any, buffer: Any, normalizer: Normalizer | None) -> None:
+        self.script, self.agent, self.buffer, self.normalizer = script, agent, buffer, normalizer
         start = self.snapshot()
         if start.unsaveable:
             advice = "keep it outside the agent and the buffer, or give it state_dict() and load_state_dict()"
@@ -40,7 +41,10 @@ class Learner:
         self.unbounded = self.non_finite()  # such as a running minimum
 
     def snapshot(self) -> Snapshot:
-        return Snapshot(self.script, {"agent": self.agent, "buffer": self.buffer})
+        return Snapshot(self.script, {"agent": self.agent, "buffer": self.buffer, "normalizer": self.normalizer})
+
+    def model(self) -> Arrays:
+        return self.script.framework.weights(self.agent) | (self.normalizer.arrays() if self.normalizer else {})
 
     def non_finite(self) -> set[str]:
         arrays = Snapshot(self.script, {"agent": self.agent}).arrays
@@ -67,8 +71,8 @@ class Learner:
             state = json.loads(saved["state"].item())
             check_resumable(stored_args(self.script, state, given=args), args)
             layout, fresh = state.get("layout") or self.implied_layout(state, saved), framework.weights(self.agent)
-            restore(self.script, self.agent, layout["agent"], "agent", saved)
-            restore(self.script, self.buffer, layout["buffer"], "buffer", saved)
+            for name in ("agent", "buffer", "normalizer"):
+                restore(self.script, getattr(self, name), layout[name], name, saved)
             check_fit(fresh, framework.weights(self.agent))
             framework.set_random_state(saved)
         return state

@@ -11,21 +11,24 @@ import numpy as np
 
 from .errors import BadInput, explaining, fail, say, warn
 from .evaluation import evaluate, try_video
+from .guard import BROKEN
 from .interface import Flags, Script
 from .policies import policy_with
 from .ranges import check_flags, with_home
 from .stored import read_model, read_record, with_stored_flags
 from .training import Training
+from .trial import try_env
+from .warm_start import with_source_flags
 from .workers import seed_globals
 
 
 @contextmanager
 def refusing_bad_input() -> Iterator[None]:
-    """An algorithm refuses a flag with a ValueError that begins with it. Any other error keeps its traceback."""
+    """An algorithm refuses a flag with a ValueError that begins with it. A mistake in code keeps its traceback."""
     try:
         yield
     except ValueError as error:
-        if not isinstance(error, BadInput) and not str(error).startswith("--"):
+        if not isinstance(error, BadInput) and not str(error).startswith(("--", BROKEN)):
             raise
         fail(error, 2)
 
@@ -61,6 +64,9 @@ def run_script(script: Script, args: Flags, given: Collection[str], train: Calla
                 say(f"{args.resume} has finished already; a larger --total-timesteps extends it")
                 return Path(args.resume)
             seed_globals(args.seed)
+            if not (args.resume or args.eval):
+                args = script.view.fit_flags(script, args, given)
+                args = with_source_flags(script, args, given) if args.init_from else args
             device = script.framework.set_up(args, script.names, stack)
             warn_of_an_idle_gpu(script, args, device)
             with closing(script["make_eval_env"](args)) as env:
@@ -68,6 +74,7 @@ def run_script(script: Script, args: Flags, given: Collection[str], train: Calla
                     try_video(env)
                 if args.eval:
                     return evaluate_model(script, args, env)
+                try_env(args, env)
             training = Training(script, args, device, env, stack)
         training.execute(train or script["train"])
         return training.run.folder

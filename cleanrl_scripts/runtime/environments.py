@@ -2,23 +2,64 @@
 
 import importlib.util
 import json
+import math
 import os
 import re
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from inspect import signature
+from operator import attrgetter
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
 
-from .errors import BadInput
+from .actions import JOINT_LIMIT, MaskInInfo, choices_of
+from .errors import BadInput, explaining
+from .guard import Guard, guarded
 from .interface import Flags, View
 
 
 def is_image(space: Any) -> bool:
-    return isinstance(space, gym.spaces.Box) and space.dtype == np.uint8 and len(space.shape) in (2, 3)
+    return is_grid(space) and space.dtype == np.uint8
+
+
+def is_grid(space: Any) -> bool:
+    return isinstance(space, gym.spaces.Box) and len(space.shape) in (2, 3)
+
+
+def unflattenable(space: Any) -> str:
+    """Why Gymnasium cannot flatten a space, or nothing if it can."""
+    if isinstance(space, gym.spaces.Dict):
+        return ", ".join(
+            f"the key {key!r} is {type(part).__name__}" for key, part in space.items() if unflattenable(part)
+        )
+    try:
+        return "" if space.is_np_flattenable else str(space)
+    except NotImplementedError:  # a package's own kind of space
+        return type(space).__name__
+
+
+def load_wrapper(name: str) -> Callable:
+    module, colon, attribute = name.partition(":")
+    if not (colon and all(part.isidentifier() for part in f"{module}.{attribute}".split("."))):
+        raise BadInput(f"--wrappers takes names as MODULE:NAME, not {name!r}")
+    try:
+        found = importlib.import_module(module)
+    except ModuleNotFoundError as error:
+        if not f"{module}.".startswith(f"{error.name}."):
+            raise
+        raise BadInput(f"--wrappers {name}: {error}") from error
+    with explaining(f"--wrappers {name} does not exist"):
+        return attrgetter(attribute)(found)
+
+
+def wrapped(env: gym.Env, names: Sequence[str]) -> gym.Env:
+    for name in names:
+        if not isinstance(env := load_wrapper(name)(env), gym.Env):
+            raise BadInput(f"--wrappers {name} returned {type(env).__name__}, and not an environment")
+    return Guard(env) if names else env
 
 
 def is_large_image(space: Any) -> bool:
@@ -55,16 +96,17 @@ class EnvMaker:
     scripts: Mapping[tuple[str, str], str]  # which script to advise for a kind of observation and of action
 
     def __call__(self, args: Flags, render: bool = False) -> gym.Env:
-        if ":" in args.env_id and os.getcwd() not in sys.path:
+        if (":" in args.env_id or args.wrappers) and os.getcwd() not in sys.path:
             sys.path.append(os.getcwd())
         env = self.make(args)
         if render and "rgb_array" in env.metadata.get("render_modes", ()):
             env.close()
             env = self.make(with_settings(args, render_mode="rgb_array"))
+        env = self.view.adapt(wrapped(guarded(env), args.wrappers))
         if problem := self.view.problem(env) or self.action_problem(env.action_space):
             env.close()
             raise BadInput(problem + self.advice(env))
-        return env
+        return MaskInInfo(env) if getattr(args, "action_masks", False) else env
 
     def make(self, args: Flags) -> gym.Env:
         """A wrong id, a missing package or an unknown argument is bad input. Any other error keeps its traceback."""
@@ -86,6 +128,9 @@ class EnvMaker:
             raise BadInput(f"cannot make {args.env_id}; {advice} ({type(error).__name__}: {error})") from error
 
     def action_problem(self, space: Any) -> str | None:
+        if self.actions is gym.spaces.Discrete and (choices := choices_of(space)):
+            too_many = f"{space} makes {math.prod(choices):,} joint actions, and the limit is {JOINT_LIMIT:,}"
+            return too_many if math.prod(choices) > JOINT_LIMIT else None
         if not isinstance(space, self.actions):
             return f"this script needs {self.actions.__name__} actions, not {space}"
         if self.actions is gym.spaces.Box and space.dtype.kind != "f":
@@ -98,9 +143,11 @@ class EnvMaker:
         """Another script, but only one that would take this environment."""
         observations, actions = env.observation_space, env.action_space
         kind = "images" if is_large_image(observations) else "vectors"
-        if (kind, type(actions)) == (self.view.kind, self.actions) or not observations.is_np_flattenable:
+        choices = choices_of(actions) or []
+        taken = "Discrete" if choices else type(actions).__name__
+        if (kind, taken) == (self.view.kind, self.actions.__name__) or unflattenable(observations):
             return ""
         if isinstance(actions, gym.spaces.Box) and not (actions.is_bounded() and np.dtype(actions.dtype).kind == "f"):
             return ""
-        script = self.scripts.get((kind, type(actions).__name__))
-        return f"; use {script}" if script else f"; no script takes {kind} with {type(actions).__name__} actions"
+        script = self.scripts.get((kind, taken)) if math.prod(choices) <= JOINT_LIMIT else None
+        return f"; use {script}" if script else f"; no script takes {kind} with such {type(actions).__name__} actions"

@@ -40,18 +40,30 @@ def try_video(env: gym.Env) -> None:
         open_video(env, Path(scratch, "trial.mp4")).close()
 
 
-def evaluate(args: Flags, env: gym.Env, policy: Callable, folder: Path, poll: Callable = lambda: None) -> list[float]:
+def first_seed(*keys: int) -> int:
+    return int(np.random.default_rng(keys).integers(2**30))
+
+
+def evaluate(
+    args: Flags,
+    env: gym.Env,
+    policy: Callable,
+    folder: Path,
+    poll: Callable = lambda: None,
+    stream: tuple[int, ...] = (1,),
+) -> list[float]:
     """Episodes are played one after another, since the first to finish side by side would be the short ones."""
-    seed_globals(args.seed, 1)
-    returns, seed = [], int(np.random.default_rng([args.seed, 1]).integers(2**30))
+    seed_globals(args.seed, *stream)
+    returns, seed = [], first_seed(args.seed, *stream)
     for episode in range(args.eval_episodes):
         poll()
-        observation, _ = env.reset(seed=seed + episode)
+        observation, info = env.reset(seed=seed + episode)
         total, path = 0.0, folder / "videos" / f"seed{args.seed}-{episode}.mp4"
         with open_video(env, path) if args.capture_video else nullcontext() as video:
             for _ in range(EVAL_STEP_LIMIT):
                 poll()
-                observation, reward, terminated, truncated, _ = env.step(policy(observation))
+                mask = {"action_mask": info["action_mask"]} if getattr(args, "action_masks", False) else {}
+                observation, reward, terminated, truncated, info = env.step(policy(observation, **mask))
                 total += float(reward)
                 features: Any = gym.spaces.flatten(env.observation_space, observation)
                 if not math.isfinite(total) or not np.isfinite(features).all():

@@ -31,6 +31,18 @@ class RunFlags:
     keep_checkpoint: bool = False  # keep a final checkpoint, so that the run can be extended
 
 
+@dataclass
+class GoalFlags:
+    eval_frequency: Whole = 0  # steps between evaluations, of which the best is kept as a model; 0 makes none
+    stop_at_return: float | None = None  # finish once such an evaluation's mean return reaches this
+    init_from: str | None = None  # start from the weights in this model or run folder
+
+
+@dataclass
+class WrapperFlags:
+    wrappers: tuple[str, ...] = ()  # each MODULE:NAME takes an environment and returns one; applied in order
+
+
 def with_flags(own: type, *groups: type) -> type:
     """A dataclass that inherits the algorithm's flags and those of `groups`.
 
@@ -40,7 +52,7 @@ def with_flags(own: type, *groups: type) -> type:
     names = [field.name for field in fields(own) if field.name not in added] + added
     names.remove("async_envs")
     names.insert(names.index("num_envs") + 1, "async_envs")
-    names.sort(key=lambda name: name in LATER_FLAGS)
+    names.sort(key=lambda name: list(LATER_FLAGS).index(name) if name in LATER_FLAGS else -1)
     order = make_dataclass("Order", [(name, Any, None) for name in names])  # a field stays where a base first has it
     return dataclass(type("Args", (own, *groups, order), {"__module__": own.__module__, "__doc__": own.__doc__}))
 

@@ -24,10 +24,13 @@ class Framework(Protocol):
     def building(self) -> AbstractContextManager:
         """A context in which making an agent leaves the global random state alone."""
 
-    def weights(self, agent: Any) -> Arrays:
-        """The policy's, as a model file holds them."""
+    def networks(self, agent: Any) -> list[str]:
+        """The names of the agent's parts that hold weights: "policy", and such as targets and critics."""
 
-    def load_weights(self, agent: Any, weights: Arrays) -> None: ...
+    def weights(self, agent: Any, part: str = "policy") -> Arrays:
+        """As a model file holds them."""
+
+    def load_weights(self, agent: Any, weights: Arrays, part: str = "policy") -> None: ...
 
     def random_state(self) -> Arrays: ...
 
@@ -56,6 +59,12 @@ class View(Protocol):
 
     kind: str  # "vectors" or "images"
     libraries: tuple[str, ...]
+
+    def fit_flags(self, script: "Script", args: Flags, given: Collection[str]) -> Flags:
+        """A new run's flags, with any that the environment decides."""
+
+    def adapt(self, env: Any) -> Any:
+        """A plain environment, with observations of a type that the algorithm takes."""
 
     def problem(self, env: Any) -> str | None:
         """Why this view cannot show the observations of a plain environment."""

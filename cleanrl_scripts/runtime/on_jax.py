@@ -48,13 +48,17 @@ class Jax:
     def building(self) -> AbstractContextManager:
         return nullcontext()
 
-    def weights(self, agent: Any) -> Arrays:
-        leaves = jax.tree.leaves_with_path(agent.state.policy)
+    def networks(self, agent: Any) -> list[str]:
+        return [name for name in agent.state._fields if "optimizer" not in name and "key" not in name]
+
+    def weights(self, agent: Any, part: str = "policy") -> Arrays:
+        leaves = jax.tree.leaves_with_path(getattr(agent.state, part))
         return {jax.tree_util.keystr(path, simple=True, separator="/"): np.array(leaf) for path, leaf in leaves}
 
-    def load_weights(self, agent: Any, weights: Arrays) -> None:
-        leaves = [jnp.array(weights[name]) for name in self.weights(agent)]
-        agent.state = agent.state._replace(policy=jax.tree.unflatten(jax.tree.structure(agent.state.policy), leaves))
+    def load_weights(self, agent: Any, weights: Arrays, part: str = "policy") -> None:
+        leaves = [jnp.array(weights[name]) for name in self.weights(agent, part)]
+        tree = jax.tree.unflatten(jax.tree.structure(getattr(agent.state, part)), leaves)
+        agent.state = agent.state._replace(**{part: tree})
 
     def random_state(self) -> Arrays:
         return {}  # its keys are part of the agent

@@ -53,11 +53,14 @@ class Torch:
     def building(self) -> AbstractContextManager:
         return torch.random.fork_rng(devices=[])
 
-    def weights(self, agent: Any) -> Arrays:
-        return {name: tensor.cpu().contiguous().numpy() for name, tensor in agent.policy.state_dict().items()}
+    def networks(self, agent: Any) -> list[str]:
+        return [name for name, part in vars(agent).items() if isinstance(part, torch.nn.Module)]
 
-    def load_weights(self, agent: Any, weights: Arrays) -> None:
-        agent.policy.load_state_dict({name: torch.tensor(array) for name, array in weights.items()})
+    def weights(self, agent: Any, part: str = "policy") -> Arrays:
+        return {name: tensor.cpu().contiguous().numpy() for name, tensor in getattr(agent, part).state_dict().items()}
+
+    def load_weights(self, agent: Any, weights: Arrays, part: str = "policy") -> None:
+        getattr(agent, part).load_state_dict({name: torch.tensor(array) for name, array in weights.items()})
 
     def random_state(self) -> Arrays:
         state = {"agent/rng/cpu": torch.get_rng_state().numpy()}

@@ -1,7 +1,7 @@
 """Observations as stacks of frames: Atari, and other environments with images."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import closing, contextmanager, nullcontext
 from dataclasses import replace
 from typing import Any
@@ -10,11 +10,13 @@ import gymnasium as gym
 import numpy as np
 from ale_py.env import AtariEnv
 
-from .environments import is_image, with_settings
+from .environments import is_grid, is_image, with_settings
 from .errors import BadInput, explaining
+from .guard import BROKEN
 from .interface import Flags, Script
-from .stored import spaces_of
+from .stored import default_flags, spaces_of
 
+NATURE_SIDE = 36  # the smallest frame that the usual convolutions take
 OUR_SETTINGS = {"continuous", "episodic_life", "life_loss_info"}  # of ALE's; the algorithm relies on their defaults
 
 
@@ -50,6 +52,21 @@ class AtariGame(gym.Env):
         return info.get("final_obs", observations)[0, 0]
 
 
+class ToBytes(gym.ObservationWrapper):
+    """Images of another type as uint8, with each pixel's bounds at 0 and 255."""
+
+    def __init__(self, env: Any) -> None:
+        super().__init__(env)
+        self.low, high = env.observation_space.low.astype(np.float64), env.observation_space.high
+        self.scale = 255 / np.where(high > self.low, high - self.low, 1)
+        self.observation_space = gym.spaces.Box(0, 255, self.low.shape, np.uint8)
+
+    def observation(self, observation: Any) -> np.ndarray:
+        if np.isnan(scaled := (observation - self.low) * self.scale).any():
+            raise ValueError(f"{BROKEN}its image holds a NaN")
+        return scaled.clip(0, 255).round().astype(np.uint8)
+
+
 class ShowObservations(gym.ObservationWrapper):
     """For videos of an environment that cannot render: its own images, before they are resized."""
 
@@ -66,15 +83,39 @@ class Pixels:
     kind = "images"
     libraries: tuple[str, ...] = ("ale-py",)
 
+    def fit_flags(self, script: Script, args: Flags, given: Collection[str]) -> Flags:
+        """A small grid keeps its size and its channels. But uint8 images that need no wrapper are always resized."""
+        if script["atari_game"](args.env_id) or args.screen_size != default_flags(script)["screen_size"]:
+            return args
+        with closing(script["make_env"](args)) as env:
+            shape, converted = (*env.observation_space.shape, 1)[:3], isinstance(env, ToBytes)
+        channels_first = shape[0] != shape[1] and (shape[1] == shape[2] or shape[2] > max(shape[0], 4))
+        size = shape[1:] if channels_first else shape[:2]
+        if "screen_size" in given or not (converted or args.wrappers) or not 3 <= min(size) < NATURE_SIDE:
+            return args
+        return replace(args, screen_size=size, grayscale=args.grayscale and "grayscale" in given)
+
+    def adapt(self, env: Any) -> Any:
+        space = env.observation_space
+        return ToBytes(env) if is_grid(space) and not is_image(space) and space.is_bounded() else env
+
     def problem(self, env: Any) -> str | None:
         if isinstance(env.unwrapped, AtariEnv):
             raise BadInput(f"{env.spec.id} is not supported; use Game-v5, GameNoFrameskip-v4 or ALE/Game-v5")
-        if not is_image(env.observation_space):
-            return f"this script needs uint8 images (HW, HWC or CHW), not {env.observation_space}"
+        space = env.observation_space
+        if isinstance(space, gym.spaces.Dict):
+            return f"this script needs images, not a Dict with the keys {list(space)}; pick the image with --wrappers"
+        if not is_grid(space):
+            return f"this script needs images (HW, HWC or CHW), not {space}"
+        if not is_image(space):
+            advice = "declare finite bounds, or scale them with --wrappers"
+            return f"images are scaled by their bounds, and {space} has none: {advice}"
         return None
 
     @contextmanager
     def making_envs(self, script: Script, args: Flags) -> Iterator[None]:
+        if args.wrappers and script["atari_game"](args.env_id):
+            raise BadInput("--wrappers cannot reach into Atari's vector environment; wrap that in make_envs")
         settings = json.loads(args.env_kwargs) if script["atari_game"](args.env_id) else {}
         with explaining(f"cannot make {args.env_id}; check --env-kwargs") if settings else nullcontext():
             if taken := sorted(OUR_SETTINGS & settings.keys()):

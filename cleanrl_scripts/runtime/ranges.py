@@ -38,7 +38,7 @@ def rules_of(kind: Any) -> list[tuple[str, Any]]:
 
 def with_home(args: Flags) -> Flags:
     """A shell leaves the ~ in `--runs-dir=~/runs` alone."""
-    paths = {name: getattr(args, name) for name in ("runs_dir", "eval", "resume")}
+    paths = {name: getattr(args, name) for name in ("runs_dir", "eval", "resume", "init_from")}
     return replace(args, **{name: os.path.expanduser(path) for name, path in paths.items() if path is not None})
 
 
@@ -56,6 +56,12 @@ def check_flags(args: Flags, ranges: Mapping[str, Any]) -> Flags:
                 raise BadInput(f"{as_flag(field.name)} must be {wording}, not {value}")
     with explaining("""--env-kwargs must be a JSON object, such as '{"name": 1}'"""):
         json.loads(args.env_kwargs).keys()
+    if args.eval_frequency and not args.eval_episodes:
+        raise BadInput("--eval-frequency needs --eval-episodes of 1 or more")
+    if args.stop_at_return is not None and not (args.eval_frequency and math.isfinite(args.stop_at_return)):
+        raise BadInput("--stop-at-return needs a finite number, and an --eval-frequency at which to check it")
+    if args.eval_frequency > args.total_timesteps and not args.eval:
+        warn("there will be no best model: --eval-frequency is above --total-timesteps")
     if getattr(args, "learning_starts", 0) >= args.total_timesteps and not args.eval:
         warn("nothing will be learned: --learning-starts is not below --total-timesteps")
     return replace(args, **whole)

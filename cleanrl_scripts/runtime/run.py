@@ -2,6 +2,7 @@
 
 import math
 import time
+from collections.abc import Callable
 from contextlib import ExitStack
 from functools import cached_property
 from pathlib import Path
@@ -10,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from .checkpoints import Learner, write_model
-from .errors import fail
+from .errors import fail, warn
 from .folder import write_record
 from .interface import Flags, Script
 from .logs import LOG_PERIOD, Logs, Progress
@@ -18,6 +19,7 @@ from .signals import Signals
 from .stored import CHECKPOINT, MODEL
 
 COUNTERS = ("global_step", "visited", "horizon", "updates", "target_updates", "runtime_s")
+FAR_FROM_ONE = 1_000
 
 
 class Run:
@@ -39,6 +41,11 @@ class Run:
         self.returns, self.lengths = np.zeros(args.num_envs), np.zeros(args.num_envs, int)
         self.watchers = [watcher(script, args) for watcher in script.watchers]
         self.record: dict[str, Any] = {}
+        self.evaluation: Callable[[], bool] | None = None  # says whether the goal is reached
+        self.evaluated = 0  # the step of the last one
+        self.minds_scale = getattr(args, "normalize_observations", None) is False
+        # After --init-from the loop is told that learning starts at 0, so that it acts with the policy from then on.
+        self.first_update = getattr(args, "learning_starts", 0) + 1 if args.init_from else 0
         self.stored_rng: dict[str, Any] | None = None  # a checkpoint's, until the loop has started
         self.logs = Logs(stack)
 
@@ -63,6 +70,10 @@ class Run:
         self.consistent = False  # until the learner has caught up, nothing may be saved
         self.check_finite("observation", *observations)
         self.check_finite("reward", rewards)
+        if self.learner.normalizer:
+            self.learner.normalizer.see(observations[-1])
+        elif self.minds_scale and observations:
+            self.check_scale(observations[-1])
         self.returns += rewards
         self.lengths += 1
         for index in ended.nonzero()[0].tolist():
@@ -75,7 +86,7 @@ class Run:
         self.global_step += len(rewards)
         first, self.visited = self.visited + 1, min(self.global_step, self.args.total_timesteps)
         self.progress.move_to(self.visited)
-        return range(first, self.visited + 1)
+        return range(max(first, self.first_update), self.visited + 1)
 
     def continues(self) -> bool:
         """Between vector steps: log, save or stop if it is time to, and say whether steps remain."""
@@ -84,6 +95,9 @@ class Run:
             self.rng.bit_generator.state, self.stored_rng = self.stored_rng, None
         self.consistent, self.runtime_s = True, time.monotonic() - self.clock_zero
         step, remain = self.global_step, self.global_step < self.args.total_timesteps
+        if self.evaluation and step // self.args.eval_frequency > self.evaluated // self.args.eval_frequency:
+            remain = not self.evaluation() and remain
+            self.evaluated, self.clock_zero = step, time.monotonic() - self.runtime_s
         if step > self.logged_step and (step // LOG_PERIOD > self.logged_step // LOG_PERIOD or not remain):
             self.log(step, self.read_losses() | self.charts | {"charts/SPS": step / self.runtime_s})
             self.logged_step = step
@@ -92,6 +106,15 @@ class Run:
             self.save_record("running")
         self.signals.poll("the environment's step" if remain else "")
         return remain
+
+    def poll_evaluation(self) -> None:
+        self.signals.poll("the evaluation's step")
+
+    def check_scale(self, observations: np.ndarray) -> None:
+        largest = float(np.abs(observations).max())
+        self.minds_scale = self.global_step < 100 * len(observations) and largest <= FAR_FROM_ONE
+        if largest > FAR_FROM_ONE:
+            warn(f"a feature is {largest:.3g} in size, and networks learn best near 1; try --normalize-observations")
 
     def read_losses(self) -> dict[str, float]:
         losses = {f"losses/{name}": float(value) for name, value in self.losses.items()}
@@ -111,21 +134,29 @@ class Run:
         self.record |= {"status": status} | self.counters()
         write_record(self.folder, self.record)
 
-    def save_model(self) -> None:
+    def check_agent(self) -> None:
         self.read_losses()
         if self.learner.has_diverged():
             fail(f"non-finite loss or gradient after step {self.global_step}", 1)
+
+    def save_model(self) -> None:
+        self.check_agent()
         if self.args.save_model:
-            write_model(self.folder / MODEL, self.header, self.script.framework.weights(self.learner.agent))
+            write_model(self.folder / MODEL, self.header, self.learner.model())
 
     def save_checkpoint(self) -> None:
         self.save_model()
-        state = self.header | {"counters": self.counters(), "rng": self.stored_rng or self.rng.bit_generator.state}
+        state = self.header | {
+            "counters": self.counters(),
+            "evaluated": self.evaluated,
+            "rng": self.stored_rng or self.rng.bit_generator.state,
+        }
         self.learner.save(self.folder / CHECKPOINT, state)
         self.saved_at = time.monotonic()
 
     def load_checkpoint(self) -> None:
         state = self.learner.load(self.folder / CHECKPOINT, self.args)
         vars(self).update({name: state["counters"][name] for name in COUNTERS})
+        self.evaluated = state.get("evaluated", 0)
         # What the loop draws as it starts, such as the environments' seed, must not shift the run's own numbers.
         self.rng, self.stored_rng = np.random.default_rng([self.args.seed, 3, self.global_step]), state["rng"]

@@ -13,7 +13,7 @@ from typing import Any
 from .errors import warn
 from .interface import Script
 
-MARK = re.compile(r"^# =+ The algorithm ends here\b.*\n", re.MULTILINE)
+MARK = re.compile(r"^# =+ The algorithm\sends here\b.*\n", re.MULTILINE)
 
 
 def source_of(script: Script) -> str:

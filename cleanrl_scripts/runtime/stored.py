@@ -13,13 +13,21 @@ from pydantic_core import to_jsonable_python
 
 from .errors import BadInput, as_flag, explaining, warn
 from .interface import Arrays, Flags, Script
-from .source import is_stock
+from .source import algorithm_of, is_stock
 
 FORMAT = 1  # of run.json, the model and the checkpoint
-RECORD, MODEL, CHECKPOINT = "run.json", "model.safetensors", "checkpoint.npz"
-RESUME_FLAGS = {"total_timesteps", "cuda", "checkpoint_seconds", "keep_checkpoint"}
+RECORD, CHECKPOINT = "run.json", "checkpoint.npz"
+MODEL, BEST_MODEL = "model.safetensors", "best_model.safetensors"
+RESUME_FLAGS = {"total_timesteps", "cuda", "checkpoint_seconds", "keep_checkpoint", "eval_frequency", "stop_at_return"}
 # Flags that came after the first release, each with the value that stands for how runs without it were made.
-LATER_FLAGS: dict[str, Any] = {}
+LATER_FLAGS: dict[str, Any] = {
+    "wrappers": [],
+    "normalize_observations": False,
+    "action_masks": False,
+    "eval_frequency": 0,
+    "stop_at_return": None,
+    "init_from": None,
+}
 AS_MADE = LATER_FLAGS | {"torch_deterministic": True}  # which only the torch scripts had
 RECORD_FIELDS = {"status": Literal["running", "finished", "interrupted", "failed"], "tags": list[str], "wandb_id": str}
 
@@ -52,11 +60,14 @@ def spaces_of(env: Any) -> tuple[Any, Any]:
 
 
 def describe_spaces(env: Any) -> str:
-    return "observations {} and actions {}".format(*map(describe_space, spaces_of(env)))
+    observations, actions = spaces_of(env)
+    actions = getattr(env, "own_action_space", actions)  # a vector of environments shows joint actions
+    return f"observations {describe_space(observations)} and actions {describe_space(actions)}"
 
 
 def make_header(script: Script, args: Flags, env: Any) -> dict[str, Any]:
-    return {"format": FORMAT, "script": script.name, "config": config_of(args), "spaces": describe_spaces(env)}
+    header = {"format": FORMAT, "script": script.name, "config": config_of(args), "spaces": describe_spaces(env)}
+    return header | {"algorithm": algorithm_of(script)}
 
 
 def read_field(stored: dict[str, Any], name: str, kind: Any) -> Any:
@@ -98,9 +109,13 @@ def stored_args(script: Script, stored: dict[str, Any], env: Any = None, given: 
     return script["Args"](**{field.name: flags[field.name] for field in fields(script["Args"]) if field.init})
 
 
-def read_model(script: Script, path: str | Path, env: Any = None, given: Flags = None) -> tuple[Flags, Arrays]:
+def model_path(path: str | Path) -> Path:
     path = Path(path).expanduser()
-    path = path / MODEL if path.is_dir() else path
+    return path / MODEL if path.is_dir() else path
+
+
+def read_model(script: Script, path: str | Path, env: Any = None, given: Flags = None) -> tuple[Flags, Arrays]:
+    path = model_path(path)
     problem = f"cannot use {path} as a model of {script.name}.py"
     with explaining(problem), safetensors.safe_open(path, "numpy") as file:
         stored = {key: json.loads(text) for key, text in file.metadata().items()}

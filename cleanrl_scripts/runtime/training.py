@@ -7,10 +7,12 @@ import sys
 import threading
 from collections.abc import Callable
 from contextlib import ExitStack, closing, suppress
+from dataclasses import replace
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
+import gymnasium as gym
 import numpy as np
 
 from .checkpoints import Learner
@@ -19,11 +21,14 @@ from .evaluation import evaluate
 from .folder import create_folder, lock_folder, tags_of
 from .interface import Flags, Script
 from .memory import make_buffer
+from .normalizing import NormalizedAgent, fresh_normalizer
+from .periodic import PeriodicEvaluation
 from .policies import agent_spaces, make_agent, policy_of
 from .run import Run
 from .signals import Signals
-from .source import algorithm_of, source_of, warn_of_another_algorithm
-from .stored import CHECKPOINT, make_header, read_record
+from .source import source_of, warn_of_another_algorithm
+from .stored import BEST_MODEL, CHECKPOINT, make_header, read_record
+from .warm_start import start_from
 from .workers import close_envs, kill_workers
 
 COMPILING_S = 2.0  # a first update that takes longer says why
@@ -34,7 +39,7 @@ class Training:
 
     def __init__(self, script: Script, args: Flags, device: str, env: Any, stack: ExitStack) -> None:
         self.script, self.args = script, args
-        spaces = agent_spaces(script, env)
+        spaces = agent_spaces(script, args, env)
         self.buffer, size = make_buffer(script, args, *spaces)
         random.seed(args.seed)  # here, so that what the checks drew changes nothing
         np.random.seed(args.seed)
@@ -44,14 +49,23 @@ class Training:
             raise BadInput("make_envs changes the shape of observations, unseen by evaluation; do that in make_env")
         self.agent = make_agent(script, args, env)
         header = make_header(script, args, env)
-        self.run = run = Run(script, args, header, Learner(script, self.agent, self.buffer), stack)
+        features = gym.spaces.flatdim(env.observation_space) if getattr(args, "normalize_observations", False) else 0
+        self.learner = Learner(script, self.agent, self.buffer, fresh_normalizer(features) if features else None)
+        self.run = run = Run(script, args, header, self.learner, stack)
 
-        run.record = {"tags": tags_of(args), "wandb_id": os.urandom(8).hex(), "algorithm": algorithm_of(script)}
+        run.record = {"tags": tags_of(args), "wandb_id": os.urandom(8).hex()}
         if args.resume:
             self.reopen(Path(args.resume), env, stack)
+        if args.init_from and run.global_step == 0:
+            run.record["init_from"] = start_from(script, args, self.learner, env)
+        if args.eval_frequency:
+            run.evaluation = PeriodicEvaluation(run, stack)
         libraries = (*script.framework.libraries, "numpy", "gymnasium", *script.view.libraries)
         versions = {name: version(name) for name in libraries}
-        run.record |= header | {"device": device, "versions": versions, "eval_returns": []}
+        began_with = {"algorithm": run.record.get("algorithm", header["algorithm"])}
+        run.record |= (
+            header | began_with | {"device": device, "versions": versions, "eval_returns": [], "stop_reason": None}
+        )
         if args.track:
             run.logs.start_wandb(args, run.record)
         run.signals = Signals(stack, self.rescue)
@@ -98,7 +112,9 @@ class Training:
                 stack.callback(over.set)
                 threading.Thread(target=self.tell_of_compiling, args=[over], daemon=True).start()
             run.signals.poll("the environment's reset")
-            loop(self.args, self.envs, self.agent, self.buffer, run)
+            args = replace(self.args, learning_starts=0) if run.first_update > 1 else self.args
+            agent = NormalizedAgent(self.agent, self.learner.normalizer) if self.learner.normalizer else self.agent
+            loop(args, self.envs, agent, self.buffer, run)
         run.signals.work()
         if self.args.keep_checkpoint:
             run.save_checkpoint()
@@ -110,8 +126,8 @@ class Training:
     def finish(self) -> None:
         run, args = self.run, self.args
         with closing(self.script["make_eval_env"](args)) as env:
-            policy = policy_of(self.script, self.agent, env)
-            returns = evaluate(args, env, policy, run.folder, lambda: run.signals.poll("the evaluation's step"))
+            policy = policy_of(self.script, args, self.agent, env, self.learner.normalizer)
+            returns = evaluate(args, env, policy, run.folder, run.poll_evaluation)
         run.signals.work()
         run.record["eval_returns"] = returns
         for index, value in enumerate(returns):
@@ -121,6 +137,8 @@ class Training:
             (run.folder / CHECKPOINT).unlink(missing_ok=True)
         if returns:
             say(f"evaluation: {np.mean(returns):.1f} +- {np.std(returns):.1f} over {len(returns)} episodes")
+        if best := run.record.get("best"):
+            say(f"best model: {run.folder / BEST_MODEL}, from step {best['step']}; --eval scores it on fresh episodes")
         say(f"run folder: {run.folder}")
 
     def save_for_resume(self) -> None:

@@ -1,24 +1,37 @@
 """Observations as flat vectors."""
 
+from collections.abc import Collection
 from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
 
-from .environments import is_large_image
+from .environments import is_large_image, unflattenable
 from .interface import Flags, Script
+
+
+@dataclass
+class VectorsFlags:
+    normalize_observations: bool = False  # standardise features, with statistics that the model carries
 
 
 class Vectors:
     kind = "vectors"
     libraries: tuple[str, ...] = ()
 
+    def fit_flags(self, script: Script, args: Flags, given: Collection[str]) -> Flags:
+        return args
+
+    def adapt(self, env: Any) -> Any:
+        return env
+
     def problem(self, env: Any) -> str | None:
         if is_large_image(env.observation_space):
             return f"the observations are images, {env.observation_space}"
-        if not env.observation_space.is_np_flattenable:
-            return f"cannot flatten the observations, {env.observation_space}; wrap them to have a fixed size"
+        if reason := unflattenable(env.observation_space):
+            return f"cannot flatten the observations, {reason}; give them a fixed size with --wrappers"
         return None
 
     def making_envs(self, script: Script, args: Flags) -> AbstractContextManager:

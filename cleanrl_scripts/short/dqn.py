@@ -34,6 +34,7 @@ class Args:
 
     env_id: str = "CartPole-v1"  # a Gymnasium id; module:Id imports module.py first
     env_kwargs: str = "{}"  # arguments for the environment, as a JSON object
+    action_masks: bool = False  # play and bootstrap from legal actions only, as info["action_mask"] has them
     num_envs: int = 1  # environments that step together
     seed: int = 1  # seeds the weights, the exploration and the environments
     total_timesteps: int = 500_000  # steps to train for
@@ -65,12 +66,25 @@ def make_env(args: Args) -> gym.Env:
     return gym.make(args.env_id, **json.loads(args.env_kwargs))
 
 
+class Masked(gym.Wrapper):
+    def reset(self, **options: Any) -> Any:
+        observation, info = self.env.reset(**options)
+        return np.append(observation, info["action_mask"]), info
+
+    def step(self, action: Any) -> Any:
+        observation, *outcome, info = self.env.step(action)
+        return np.append(observation, info["action_mask"]), *outcome, info
+
+
 def make_envs(args: Args, vectorize: Any = gym.vector.SyncVectorEnv) -> gym.vector.VectorEnv:
     """Environments that show float32 vectors. Each resets in the step that ends its episode, so no step is idle."""
 
     def make_flat_env() -> gym.Env:
         env: Any = gym.wrappers.FlattenObservation(make_env(args))
-        return gym.wrappers.TransformObservation(env, np.float32, Box(-np.inf, np.inf, env.observation_space.shape))
+        size = env.observation_space.shape[0]
+        if args.action_masks:  # each observation ends in its mask, so that the buffer keeps both
+            env, size = Masked(env), size + env.action_space.n
+        return gym.wrappers.TransformObservation(env, np.float32, Box(-np.inf, np.inf, (size,)))
 
     return vectorize([make_flat_env] * args.num_envs, autoreset_mode=gym.vector.AutoresetMode.SAME_STEP)
 
@@ -111,6 +125,8 @@ def make_network(args: Args, observation_space: gym.Space, action_space: Discret
     for outputs in args.hidden_sizes:
         network.extend([nn.Linear(inputs, outputs), nn.ReLU(inplace=True)])
         inputs = outputs
+    if args.action_masks:  # an illegal action gets a value that no maximum picks, in acting and in the target
+        network.register_forward_hook(lambda _, inputs, q: q.where(inputs[0][:, -q.shape[1] :] > 0, -1e30))
     return network.append(nn.Linear(inputs, int(action_space.n)))
 
 
@@ -167,6 +183,8 @@ def train(args: Args, envs: Any, agent: Agent, buffer: ReplayBuffer, run: "Run")
     observations, _ = envs.reset(seed=int(run.rng.integers(2**30)))  # environment i adds i, so --seed would overlap
     while run.continues():
         actions = run.rng.integers(agent.num_actions, size=args.num_envs)
+        if args.action_masks:
+            actions = np.array([run.rng.choice(mask.nonzero()[0]) for mask in observations[:, -agent.num_actions :]])
         greedy = run.rng.random(args.num_envs) >= epsilon_at(args, run.global_step, run.horizon)
         if greedy.any():
             actions = np.where(greedy, agent.act(observations), actions)

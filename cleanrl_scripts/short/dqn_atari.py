@@ -82,7 +82,8 @@ def make_env(args: Args) -> gym.Env:
 def to_frame(args: Args, observation: Any) -> np.ndarray:
     """An HW, HWC or CHW image at --screen-size: (height, width) if grey, else with channels last."""
     image = np.atleast_3d(np.asarray(observation, np.uint8))
-    planes = image if image.shape[2] > max(image.shape[0], 4) else image.transpose(2, 0, 1)
+    looks_chw = image.shape[1:] == args.screen_size or image.shape[2] > max(image.shape[0], 4)
+    planes = image if looks_chw and image.shape[:2] != args.screen_size else image.transpose(2, 0, 1)
     pictures = [Image.fromarray(plane) for plane in planes]
     if args.grayscale and len(pictures) == 3:
         pictures = [Image.merge("RGB", pictures).convert("L")]
@@ -240,10 +241,13 @@ class QNetwork(nn.Module):
     def __init__(self, observation_shape: tuple[int, ...], num_actions: int) -> None:
         super().__init__()
         self.encoder, images = nn.Sequential(), to_images(torch.zeros(1, *observation_shape))
-        for inputs, outputs, size, stride in [(images.shape[1], 32, 8, 4), (32, 64, 4, 2), (64, 64, 3, 1)]:
+        convolutions, hidden = [(images.shape[1], 32, 8, 4), (32, 64, 4, 2), (64, 64, 3, 1)], 512
+        if min(images.shape[2:]) < 36:  # too small for those: MinAtar's network (Young and Tian, 2019)
+            convolutions, hidden = [(images.shape[1], 16, 3, 1)], 128
+        for inputs, outputs, size, stride in convolutions:
             self.encoder.extend([nn.Conv2d(inputs, outputs, size, stride), nn.ReLU(inplace=True)])
         features = self.encoder.append(nn.Flatten())(images).shape[1]
-        self.head = nn.Sequential(WideLinear(features, 512), nn.ReLU(inplace=True), nn.Linear(512, num_actions))
+        self.head = nn.Sequential(WideLinear(features, hidden), nn.ReLU(inplace=True), nn.Linear(hidden, num_actions))
 
     def forward(self, observations: Tensor) -> Tensor:
         return self.head(self.encoder(to_images(observations)))

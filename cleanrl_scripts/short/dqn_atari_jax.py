@@ -83,7 +83,8 @@ def make_env(args: Args) -> gym.Env:
 def to_frame(args: Args, observation: Any) -> np.ndarray:
     """An HW, HWC or CHW image at --screen-size: (height, width) if grey, else with channels last."""
     image = np.atleast_3d(np.asarray(observation, np.uint8))
-    planes = image if image.shape[2] > max(image.shape[0], 4) else image.transpose(2, 0, 1)
+    looks_chw = image.shape[1:] == args.screen_size or image.shape[2] > max(image.shape[0], 4)
+    planes = image if looks_chw and image.shape[:2] != args.screen_size else image.transpose(2, 0, 1)
     pictures = [Image.fromarray(plane) for plane in planes]
     if args.grayscale and len(pictures) == 3:
         pictures = [Image.merge("RGB", pictures).convert("L")]
@@ -230,11 +231,14 @@ class QNetwork(nn.Module):
     def __call__(self, observations: jax.Array) -> jax.Array:
         batch, _, height, width = observations.shape[:4]
         images = jnp.moveaxis(observations, 1, -1).reshape(batch, height, width, -1) / 255
-        for channels, size, stride in [(32, 8, 4), (64, 4, 2), (64, 3, 1)]:
+        convolutions, hidden = [(32, 8, 4), (64, 4, 2), (64, 3, 1)], 512
+        if min(height, width) < 36:  # too small for those: MinAtar's network (Young and Tian, 2019)
+            convolutions, hidden = [(16, 3, 1)], 128
+        for channels, size, stride in convolutions:
             if min(images.shape[1:3]) < size:
                 raise ValueError(f"--screen-size {(height, width)} is too small for the convolutions")
             images = nn.relu(nn.Conv(channels, (size, size), stride, padding="VALID")(images))
-        return nn.Dense(self.num_actions)(nn.relu(nn.Dense(512)(images.reshape(batch, -1))))
+        return nn.Dense(self.num_actions)(nn.relu(nn.Dense(hidden)(images.reshape(batch, -1))))
 
 
 def make_network(args: Args, action_space: Discrete) -> Any:

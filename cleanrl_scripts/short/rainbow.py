@@ -37,6 +37,7 @@ class Args:
 
     env_id: str = "CartPole-v1"  # a Gymnasium id; module:Id imports module.py first
     env_kwargs: str = "{}"  # arguments for the environment, as a JSON object
+    action_masks: bool = False  # play and bootstrap from legal actions only, as info["action_mask"] has them
     num_envs: int = 1  # environments that step together
     seed: int = 1  # seeds the weights, the exploration and the environments
     total_timesteps: int = 100_000  # steps to train for
@@ -75,12 +76,25 @@ def make_env(args: Args) -> gym.Env:
     return gym.make(args.env_id, **json.loads(args.env_kwargs))
 
 
+class Masked(gym.Wrapper):
+    def reset(self, **options: Any) -> Any:
+        observation, info = self.env.reset(**options)
+        return np.append(observation, info["action_mask"]), info
+
+    def step(self, action: Any) -> Any:
+        observation, *outcome, info = self.env.step(action)
+        return np.append(observation, info["action_mask"]), *outcome, info
+
+
 def make_envs(args: Args, vectorize: Any = gym.vector.SyncVectorEnv) -> gym.vector.VectorEnv:
     """Environments that show float32 vectors. Each resets in the step that ends its episode, so no step is idle."""
 
     def make_flat_env() -> gym.Env:
         env: Any = gym.wrappers.FlattenObservation(make_env(args))
-        return gym.wrappers.TransformObservation(env, np.float32, Box(-np.inf, np.inf, env.observation_space.shape))
+        size = env.observation_space.shape[0]
+        if args.action_masks:  # each observation ends in its mask, so that the buffer keeps both
+            env, size = Masked(env), size + env.action_space.n
+        return gym.wrappers.TransformObservation(env, np.float32, Box(-np.inf, np.inf, (size,)))
 
     return vectorize([make_flat_env] * args.num_envs, autoreset_mode=gym.vector.AutoresetMode.SAME_STEP)
 
@@ -113,9 +127,7 @@ class SumTree:
         return path - 2**self.depth
 
 
-def n_step_return(
-    rewards: np.ndarray, terminated: np.ndarray, ended: np.ndarray, gamma: float
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def n_step_return(rewards: np.ndarray, terminated: np.ndarray, ended: np.ndarray, gamma: float) -> tuple[Any, ...]:
     """Discounted sums, bootstrap discounts and lengths of (batch, n) windows, each cut where its episode stops.
 
     rewards  r0  r1  r2 | r3  r4     with n = 3, and an episode that stops after r2:
@@ -247,7 +259,7 @@ class RainbowNetwork(nn.Module):
         if not args.hidden_sizes:
             raise ValueError("--hidden-sizes needs at least one size, for the dueling streams")
         *sizes, hidden = gym.spaces.flatdim(observation_space), *args.hidden_sizes
-        self.encoder, features = nn.Sequential(), sizes[-1]
+        self.encoder, self.masked, features = nn.Sequential(), args.action_masks, sizes[-1]
         for inputs, outputs in itertools.pairwise(sizes):
             self.encoder.extend([nn.Linear(inputs, outputs), nn.ReLU(inplace=True)])
         self.value = NoisyStream(features, hidden, args.n_atoms, args.noisy_std)
@@ -262,7 +274,8 @@ class RainbowNetwork(nn.Module):
         return logits.log_softmax(2)
 
     def q_values(self, observations: Tensor, draws: int) -> Tensor:
-        return self(observations, draws).exp() @ self.support
+        values = self(observations, draws).exp() @ self.support  # an illegal action's is one that no maximum picks
+        return values.where(observations[:, -values.shape[1] :] > 0, -1e30) if self.masked else values
 
 
 def make_network(args: Args, observation_space: Box, action_space: Discrete) -> RainbowNetwork:
@@ -339,6 +352,8 @@ def train(args: Args, envs: Any, agent: Agent, buffer: ReplayBuffer, run: "Run")
     buffer.truncate_episodes()
     while run.continues():
         actions = run.rng.integers(agent.num_actions, size=args.num_envs)
+        if args.action_masks:
+            actions = np.array([run.rng.choice(mask.nonzero()[0]) for mask in observations[:, -agent.num_actions :]])
         greedy = run.rng.random(args.num_envs) >= epsilon_at(args, run.global_step, run.horizon)
         if greedy.any():
             actions = np.where(greedy, agent.act(observations), actions)

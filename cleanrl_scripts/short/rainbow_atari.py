@@ -91,7 +91,8 @@ def make_env(args: Args) -> gym.Env:
 def to_frame(args: Args, observation: Any) -> np.ndarray:
     """An HW, HWC or CHW image at --screen-size: (height, width) if grey, else with channels last."""
     image = np.atleast_3d(np.asarray(observation, np.uint8))
-    planes = image if image.shape[2] > max(image.shape[0], 4) else image.transpose(2, 0, 1)
+    looks_chw = image.shape[1:] == args.screen_size or image.shape[2] > max(image.shape[0], 4)
+    planes = image if looks_chw and image.shape[:2] != args.screen_size else image.transpose(2, 0, 1)
     pictures = [Image.fromarray(plane) for plane in planes]
     if args.grayscale and len(pictures) == 3:
         pictures = [Image.merge("RGB", pictures).convert("L")]
@@ -192,9 +193,7 @@ class SumTree:
         return path - 2**self.depth
 
 
-def n_step_return(
-    rewards: np.ndarray, terminated: np.ndarray, ended: np.ndarray, gamma: float
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def n_step_return(rewards: np.ndarray, terminated: np.ndarray, ended: np.ndarray, gamma: float) -> tuple[Any, ...]:
     """Discounted sums, bootstrap discounts and lengths of (batch, n) windows, each cut where its episode stops.
 
     rewards  r0  r1  r2 | r3  r4     with n = 3, and an episode that stops after r2:
@@ -366,6 +365,8 @@ class RainbowNetwork(nn.Module):
         else:  # van Hasselt et al., 2019
             convolutions, hidden = [(32, 5, 5), (64, 5, 5)], 256
         images = to_images(torch.zeros(1, *observation_space.shape))
+        if min(images.shape[2:]) < {"nature": 36, "data-efficient": 25}[args.architecture]:  # too small for those
+            convolutions, hidden = [(16, 3, 1)], 128  # MinAtar's network (Young and Tian, 2019)
         self.encoder, inputs = nn.Sequential(), images.shape[1]
         for channels, size, stride in convolutions:
             self.encoder.extend([nn.Conv2d(inputs, channels, size, stride), nn.ReLU(inplace=True)])

@@ -1,0 +1,94 @@
+"""Holds an environment to Gymnasium's rules at every step, and says which rule it broke."""
+
+import math
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+
+BROKEN = "broken environment: "  # begins a plain ValueError, which survives the way back from a worker process
+OLD_API = "that is the old Gym API"
+MADE_BY_GYMNASIUM = (gym.wrappers.TimeLimit, gym.wrappers.OrderEnforcing, gym.wrappers.PassiveEnvChecker)
+
+
+def misfit(space: Any, observation: Any) -> str | None:
+    """How an observation's form differs from its space's. Values out of bounds do no harm, and pass."""
+    if isinstance(space, gym.spaces.Dict | gym.spaces.Tuple):
+        for key, part in space.items() if isinstance(space, gym.spaces.Dict) else enumerate(space):
+            try:
+                inner = observation[key]
+            except (LookupError, TypeError):
+                return f"an observation without the part {key!r} that observation_space declares"
+            if problem := misfit(part, inner):
+                return f"{problem}, in its part {key!r}"
+    elif space.shape is not None and getattr(observation, "shape", None) != space.shape:
+        found = np.asarray(observation, object)
+        if found.size != math.prod(space.shape) or observation is None:
+            return f"an observation of shape {found.shape}, but observation_space declares {space.shape}"
+    return None
+
+
+def kind_of(outcome: Any) -> str:
+    return f"{len(outcome)} values" if isinstance(outcome, tuple | list) else f"one {type(outcome).__name__}"
+
+
+class Guard(gym.Wrapper):
+    """Also hands the environment actions of its own dtype, and makes a reward of one number a float."""
+
+    @property
+    def spec(self) -> Any:  # type: ignore[override]
+        return self.env.spec  # so that gym.make(env.spec) needs nothing of ours
+
+    def check(self, method: str, observation: Any) -> None:
+        if problem := misfit(self.observation_space, observation):
+            raise ValueError(f"{BROKEN}{method}() returned {problem}; make the two agree")
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> Any:
+        outcome: Any = self.env.reset(seed=seed, options=options)
+        if not (isinstance(outcome, tuple | list) and len(outcome) == 2 and isinstance(outcome[1], dict | None)):
+            expected = "(observation, info), and from step() (observation, reward, terminated, truncated, info)"
+            raise ValueError(f"{BROKEN}reset() returned {kind_of(outcome)}: {OLD_API}. Gymnasium expects {expected}")
+        self.check("reset", outcome[0])
+        return outcome[0], outcome[1] or {}
+
+    def step(self, action: Any) -> Any:
+        space = self.action_space
+        if isinstance(action, np.integer) and action.dtype != space.dtype:
+            action = action.astype(space.dtype)
+        outcome: Any = self.env.step(action)
+        if not isinstance(outcome, tuple | list) or len(outcome) != 5:
+            found = kind_of(outcome) + f": {OLD_API}" * (kind_of(outcome) == "4 values")
+            expected = "(observation, reward, terminated, truncated, info)"
+            raise ValueError(f"{BROKEN}step() returned {found}. Gymnasium expects {expected}")
+        observation, reward, terminated, truncated, info = outcome
+        self.check("step", observation)
+        if not isinstance(reward, float | int):
+            reward = as_reward(reward)
+        return observation, reward, bool(terminated), bool(truncated), info if isinstance(info, dict) else {}
+
+
+def as_reward(reward: Any) -> float:
+    array = np.asarray(reward)
+    if array.size != 1:
+        raise ValueError(f"{BROKEN}step() returned a reward of shape {array.shape}; combine it into one number")
+    try:
+        return float(array.item())
+    except (TypeError, ValueError):
+        raise ValueError(f"{BROKEN}step() returned the reward {reward!r}; return a number") from None
+
+
+def layers_of(env: gym.Env) -> list[Any]:
+    """The wrappers, from the outside in, and last the environment itself."""
+    layers = [env]
+    while isinstance(layers[-1], gym.Wrapper):
+        layers.append(layers[-1].env)
+    return layers
+
+
+def guarded(env: gym.Env) -> gym.Env:
+    """The guard goes beneath the wrappers of gym.make, which would trip over a fault before it could be named."""
+    for layer in layers_of(env):
+        if isinstance(layer, MADE_BY_GYMNASIUM) and not isinstance(layer.env, MADE_BY_GYMNASIUM):
+            layer.env = Guard(layer.env)
+            return env
+    return Guard(env)
