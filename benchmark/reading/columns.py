@@ -79,7 +79,7 @@ def _split(
     columns = {}
     prefix = [experiment.label] if is_one_of_many or experiment.label != experiment.text else []
     for values in sorted(runs, key=lambda values: list(map(_order, values))):
-        label = ", ".join(prefix + [f"{key}={value}" for key, value in zip(keys, values, strict=True)])
+        label = ", ".join(prefix + [f"{key}={value or 'none'}" for key, value in zip(keys, values, strict=True)])
         columns[values] = replace(experiment, label=label, text=label)
         selection.runs[columns[values]] = runs[values] + unplaced
     return columns or {(): experiment}
