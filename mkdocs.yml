@@ -6,7 +6,7 @@ validation:
 nav:
   - index.md
   - Algorithms: [dqn.md, rainbow.md, sac.md]
-  - Use: [num-envs.md, environments.md, runs.md, coming-from-cleanrl.md]
+  - Use: [num-envs.md, environments.md, runs.md, deploying.md, coming-from-cleanrl.md]
   - Change and compare: [tutorial.md, regression-reports.md, sweeps.md, studies.md]
   - Measurements: [results.md, speed.md]
   - Reference: [architecture.md, file-formats.md, contributing.md]

@@ -570,7 +570,7 @@ MADE_BY_GYMNASIUM = (gym.wrappers.TimeLimit, gym.wrappers.OrderEnforcing, gym.wr
 
 def misfit(space: Any, observation: Any) -> str | None:
     """How an observation's form differs from its space's. Values out of bounds do no harm, and pass."""
-    if isinstance(space, gym.spaces.Dict | gym.spaces.Tuple):
+    if space.shape is None and isinstance(space, gym.spaces.Dict | gym.spaces.Tuple):
         for key, part in space.items() if isinstance(space, gym.spaces.Dict) else enumerate(space):
             try:
                 inner = observation[key]
@@ -591,6 +591,10 @@ def kind_of(outcome: Any) -> str:
 
 class Guard(gym.Wrapper):
     """Also hands the environment actions of its own dtype, and makes a reward of one number a float."""
+
+    def __init__(self, env: gym.Env) -> None:
+        super().__init__(env)
+        self.observation_space, self.action_space = env.observation_space, env.action_space  # read at every step
 
     @property
     def spec(self) -> Any:  # type: ignore[override]
@@ -613,13 +617,13 @@ class Guard(gym.Wrapper):
         if isinstance(action, np.integer) and action.dtype != space.dtype:
             action = action.astype(space.dtype)
         outcome: Any = self.env.step(action)
-        if not isinstance(outcome, tuple | list) or len(outcome) != 5:
+        if not isinstance(outcome, (tuple, list)) or len(outcome) != 5:
             found = kind_of(outcome) + f": {OLD_API}" * (kind_of(outcome) == "4 values")
             expected = "(observation, reward, terminated, truncated, info)"
             raise ValueError(f"{BROKEN}step() returned {found}. Gymnasium expects {expected}")
         observation, reward, terminated, truncated, info = outcome
         self.check("step", observation)
-        if not isinstance(reward, float | int):
+        if not isinstance(reward, (float, int)):
             reward = as_reward(reward)
         return observation, reward, bool(terminated), bool(truncated), info if isinstance(info, dict) else {}
 
@@ -698,16 +702,22 @@ class JointMask(np.ndarray):
 def joint_mask(mask: Any, space: Any) -> np.ndarray:
     """One flag for each of the agent's actions. With several parts, `mask` holds each part's flags in turn."""
     choices = choices_of(space) or [int(space.n)]
-    flags = np.concatenate([np.ravel(part) for part in mask] if isinstance(mask, tuple) else [np.ravel(mask)]) != 0
+    flags = (np.concatenate(mask, axis=None) if isinstance(mask, tuple) else np.asarray(mask).ravel()) != 0
     if isinstance(mask, JointMask):
         return flags
     if len(flags) != sum(choices):
         raise ValueError(f"{BROKEN}its action mask has {len(flags)} entries, and {space} needs {sum(choices)}")
+    if len(choices) == 1:
+        return flags
     return functools.reduce(np.multiply.outer, np.split(flags, np.cumsum(choices)[:-1])).ravel()
 
 
 class MaskInInfo(gym.Wrapper):
     """Wherever the environment offers its mask, the algorithm finds it in info["action_mask"]."""
+
+    def __init__(self, env: gym.Env) -> None:
+        super().__init__(env)
+        self.action_space = env.action_space  # spares each step the way through all the wrappers
 
     def with_mask(self, observation: Any, info: dict[str, Any], ended: bool) -> dict[str, Any]:
         if (offered := offered_mask(self.env, observation, info)) is None and not ended:
@@ -2080,8 +2090,11 @@ class Run:
         self.consistent, self.runtime_s = True, time.monotonic() - self.clock_zero
         step, remain = self.global_step, self.global_step < self.args.total_timesteps
         if self.evaluation and step // self.args.eval_frequency > self.evaluated // self.args.eval_frequency:
-            remain = not self.evaluation() and remain
-            self.evaluated, self.clock_zero = step, time.monotonic() - self.runtime_s
+            if self.evaluation():  # not counted as made, so that a resume finds the goal reached too
+                remain = False
+            else:
+                self.evaluated = step
+            self.clock_zero = time.monotonic() - self.runtime_s
         if step > self.logged_step and (step // LOG_PERIOD > self.logged_step // LOG_PERIOD or not remain):
             self.log(step, self.read_losses() | self.charts | {"charts/SPS": step / self.runtime_s})
             self.logged_step = step
@@ -2478,7 +2491,8 @@ def with_flags(own: type, *groups: type) -> type:
     names.insert(names.index("num_envs") + 1, "async_envs")
     names.sort(key=lambda name: list(LATER_FLAGS).index(name) if name in LATER_FLAGS else -1)
     order = make_dataclass("Order", [(name, Any, None) for name in names])  # a field stays where a base first has it
-    return dataclass(type("Args", (own, *groups, order), {"__module__": own.__module__, "__doc__": own.__doc__}))
+    origin = {key: value for key, value in vars(own).items() if key in ("__module__", "__doc__", "__firstlineno__")}
+    return dataclass(type("Args", (own, *groups, order), origin))  # by its origin, tyro finds the flags' comments
 
 
 def whole_number(words: list[str]) -> int:

@@ -1,6 +1,6 @@
 """Evaluating during training, stopping at a goal, and starting from a model."""
 
-import json
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -127,4 +127,19 @@ def test_sac_keeps_its_critics_if_the_source_has_them(name, kept, monkeypatch, c
         "critics" in record(folder)["init_from"]["parts"]
     )
     assert ("starting afresh" in capsys.readouterr().out) != kept
-    assert json.loads((folder / "run.json").read_text())["updates"] == 0
+    assert record(folder)["updates"] == 0
+
+
+def test_a_run_stopped_after_reaching_its_goal_trains_no_further(capsys):
+    exits(
+        130,
+        capsys,
+        train,
+        "dqn",
+        {"fault": "SIGINT", "fault_at": 30},
+        eval_frequency=20,
+        stop_at_return=5.0,
+        eval_episodes=6,
+    )
+    Path("cure").touch()
+    assert record(resume("dqn", only_run()))["global_step"] == 20

@@ -17,11 +17,13 @@ import tyro
 from harness import ALL, ROOT, record, scalars, script, short
 
 from benchmark.baselines import sb3
+from cleanrl_scripts import export_onnx
 
 pytestmark = pytest.mark.usefixtures("cwd")
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 NOT_OURS = {"pip", "cleanrl_utils.benchmark", "openrlbenchmark.rlops"}
-OWN_TOOLS = ["bundle"]
+EXAMPLES = ("minigrid:", "minatar_envs:", "highway_env:", "gymnasium_robotics:")
+OWN_TOOLS = ["bundle", "export_onnx"]
 LAUNCH = r"(?:python|uv run) (?:-m (?:cleanrl_scripts\.)?([\w.]+)|(?:cleanrl_scripts/)?((?:short/)?\w+)\.py)(.*)"
 TUTORIAL = ROOT / "docs" / "tutorial.md"
 
@@ -63,6 +65,9 @@ def test_a_scripts_command_runs_with_a_tiny_budget(name, flags, monkeypatch, cap
     Path("my_envs.py").write_text(blocks(ROOT / "docs" / "environments.md", "python")[0])
     words = shlex.split(flags.replace("$RUN", str(cartpole_run())) if "$RUN" in flags else flags)
     args = script(name).parse_command_line(script(name).Args, words)[0]
+    if args.env_id.startswith(EXAMPLES):
+        pytest.importorskip(args.env_id.split(":")[0].removesuffix("_envs"), reason="needs the examples extra")
+        Path("minatar_envs.py").write_text(blocks(ROOT / "docs" / "environments.md", "python")[1])
     if args.eval:
         script(name).main(args)
         assert "mean_return" in capsys.readouterr().out
@@ -111,6 +116,17 @@ def test_the_deployment_snippet_takes_a_step(monkeypatch):
     (snippet,) = blocks(ROOT / "docs" / "runs.md", "python")
     exec(snippet, names := {})
     assert names["reward"] == 1
+
+
+def test_the_corridor_goes_from_training_to_onnx(capsys):
+    page = ROOT / "docs" / "deploying.md"
+    Path("my_envs.py").write_text(blocks(ROOT / "docs" / "environments.md", "python")[0])
+    training, export, _ = (shlex.split(block.replace("\\\n", " ")) for block in blocks(page, "sh"))
+    folder = script("dqn").main(*script("dqn").parse_command_line(script("dqn").Args, training[2:]))
+    assert record(folder)["stop_reason"]
+    assert export_onnx.main([word.replace("$RUN", str(folder)) for word in export[3:]]) == 0
+    exec(blocks(page, "python")[0], {})
+    assert capsys.readouterr().out.endswith("[1 1 1 1]\n")
 
 
 @pytest.mark.slow

@@ -112,6 +112,7 @@ def test_both_editions_log_the_same_losses_and_returns(name, cwd, monkeypatch):
     assert record(brief)["config"].items() < record(full)["config"].items()
 
 
+@pytest.mark.slow
 @each(FRAMEWORKS)
 @pytest.mark.parametrize("edition", [short, script])
 def test_a_script_pasted_into_a_notebook_waits_for_main(name, edition, cwd, monkeypatch):

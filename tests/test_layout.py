@@ -69,8 +69,8 @@ def test_a_script_declares_all_that_it_imports(name, edition):
     assert source.count("The algorithm ends here") == 1
 
 
-@each(ALL)
-def test_every_flag_has_help(name, capsys):
+@each(["dqn_jax", "rainbow_atari"])
+def test_help_shows_each_flags_comment(name, capsys):
     source = (ROOT / "cleanrl_scripts" / f"{name}.py").read_text()
     with pytest.raises(SystemExit):
         tyro.cli(script(name).Args, args=["--help"])
@@ -101,3 +101,9 @@ def test_the_wheel_installs_one_package_that_runs_anywhere(tmp_path):
     for module in ["cleanrl_scripts.dqn_atari_jax", *(entry.module for entry in distribution.entry_points)]:
         result = subprocess.run([sys.executable, "-m", module, "--help"], cwd=site, capture_output=True, text=True)
         assert result.returncode == 0 and "usage" in result.stdout, result.stderr
+
+
+@each(ALL)
+def test_every_flag_has_a_comment_for_its_help(name):
+    source = (ROOT / "cleanrl_scripts" / f"{name}.py").read_text()
+    assert [f.name for f in fields(script(name).Args) if not re.search(rf"(?m)^    {f.name}: .*  # .", source)] == []

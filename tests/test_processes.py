@@ -63,7 +63,7 @@ def test_a_copy_trains_without_the_rest_and_its_run_resumes_and_evaluates(name, 
 
 @each(["dqn", "dqn_atari_jax"])
 def test_a_short_copy_trains_without_the_rest(name):
-    flags = tiny_flags(name, **({"env_id": "Breakout-v5"} if "atari" in name else {}), num_envs=8)
+    flags = tiny_flags(name, **({"env_id": "Breakout-v5"} if "atari" in name else {}), num_envs=8, learning_starts=180)
     del flags["eval_episodes"]
     finish(launch(name, *command_line(flags), hide=absent(name), edition="short"))
     assert (record(only_run())["status"], record(only_run())["global_step"]) == ("finished", 200)
@@ -73,7 +73,7 @@ def test_a_short_copy_trains_without_the_rest(name):
     ("name", "number", "flags"),
     [
         ("dqn_jax", signal.SIGINT, {"async_envs": True, "toy": {"delay": 0.01}}),
-        ("dqn", signal.SIGTERM, {"async_envs": True, "toy": {"delay": 0.01}}),
+        ("dqn_jax", signal.SIGTERM, {"async_envs": True, "toy": {"delay": 0.01}}),
         ("dqn_atari", signal.SIGINT, {"env_id": "Breakout-v5"}),
     ],
 )
@@ -93,7 +93,7 @@ def test_a_signal_to_the_process_group(name, number, flags):
 
 
 def test_ctrl_c_when_the_reader_of_the_output_has_gone():
-    process = start("dqn", total_timesteps=10**6, checkpoint_seconds=0.2)
+    process = start("dqn_jax", total_timesteps=10**6, checkpoint_seconds=0.2)
     wait_until(checkpoint_exists, process)
     process.stdout.close(), process.stderr.close()
     process.send_signal(signal.SIGINT)
@@ -102,7 +102,7 @@ def test_ctrl_c_when_the_reader_of_the_output_has_gone():
 
 def test_a_run_finishes_when_the_reader_of_the_output_has_gone(monkeypatch):
     monkeypatch.setenv("PYTHONUNBUFFERED", "1")
-    process = start("dqn", learning_starts=1000)  # above the total, so that there is a warning too
+    process = start("dqn_jax", learning_starts=1000)  # above the total, so that there is a warning too
     process.stdout.close(), process.stderr.close()
     assert process.wait(100) == 0
     assert (record(only_run())["status"], checkpoint_exists()) == ("finished", False)
@@ -127,7 +127,7 @@ def test_envs_that_use_the_global_generators_repeat_in_workers_and_in_evaluation
     assert json.loads(capsys.readouterr().out.splitlines()[-1])["returns"] == record(first)["eval_returns"]
 
 
-@pytest.mark.parametrize(("name", "fault"), [("dqn", "die"), ("dqn_atari", "raise")])
+@pytest.mark.parametrize(("name", "fault"), [("dqn_jax", "die"), ("dqn_atari", "raise")])
 def test_a_worker_that_dies_or_raises(name, fault):
     _, err = finish(start(name, {"fault": fault, "fault_at": 60}, num_envs=2, async_envs=True), 1)
     assert "Traceback" in err
@@ -135,7 +135,7 @@ def test_a_worker_that_dies_or_raises(name, fault):
 
 
 @pytest.mark.parametrize(
-    ("name", "stops"), [("dqn", ["SIGHUP", "SIGKILL", "SIGINT", "frozen", "SIGTERM"]), ("dqn_atari_jax", ["frozen"])]
+    ("name", "stops"), [("dqn_jax", ["SIGHUP", "SIGKILL", "SIGINT", "frozen", "SIGTERM"]), ("dqn_atari", ["frozen"])]
 )
 def test_any_signal_at_a_random_moment_resumes_to_the_right_count(name, stops):
     rng, saved_step = random.Random(0), 0

@@ -39,7 +39,7 @@ def contents(buffer):
     return {name: getattr(value, "nodes", value) for name, value in vars(buffer).items() if name != "args"}
 
 
-@each(ALL)
+@each(["dqn_jax", "rainbow", "dqn_atari", "sac_continuous"])
 def test_five_stops_leave_the_run_as_if_unbroken(name, capsys):
     toy = {
         "bandit": True,

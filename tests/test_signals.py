@@ -43,7 +43,7 @@ def assert_gone(children):
 
 def test_closing_the_terminal_saves_the_run():
     terminal, screen = pty.openpty()
-    process = launch("dqn", *command_line(tiny_flags("dqn", **ENDLESS)), stdout=screen, stderr=screen)
+    process = launch("dqn_jax", *command_line(tiny_flags("dqn_jax", **ENDLESS)), stdout=screen, stderr=screen)
     wait_until(is_training, process)
     os.close(terminal), os.close(screen)
     time.sleep(0.3)  # so that the progress bar meets the closed terminal first
@@ -89,7 +89,7 @@ def test_a_hanging_worker_ends_with_a_run_that_is_killed():
 
 
 def test_a_run_is_saved_when_wandbs_service_is_stopped_with_it():
-    process = launch("dqn", *command_line(tiny_flags("dqn", track=True, **ENDLESS)))
+    process = launch("dqn_jax", *command_line(tiny_flags("dqn_jax", track=True, **ENDLESS)))
     wait_until(is_training, process)
     children = psutil.Process(process.pid).children(recursive=True)
     assert children

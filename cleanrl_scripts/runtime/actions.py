@@ -54,16 +54,22 @@ class JointMask(np.ndarray):
 def joint_mask(mask: Any, space: Any) -> np.ndarray:
     """One flag for each of the agent's actions. With several parts, `mask` holds each part's flags in turn."""
     choices = choices_of(space) or [int(space.n)]
-    flags = np.concatenate([np.ravel(part) for part in mask] if isinstance(mask, tuple) else [np.ravel(mask)]) != 0
+    flags = (np.concatenate(mask, axis=None) if isinstance(mask, tuple) else np.asarray(mask).ravel()) != 0
     if isinstance(mask, JointMask):
         return flags
     if len(flags) != sum(choices):
         raise ValueError(f"{BROKEN}its action mask has {len(flags)} entries, and {space} needs {sum(choices)}")
+    if len(choices) == 1:
+        return flags
     return functools.reduce(np.multiply.outer, np.split(flags, np.cumsum(choices)[:-1])).ravel()
 
 
 class MaskInInfo(gym.Wrapper):
     """Wherever the environment offers its mask, the algorithm finds it in info["action_mask"]."""
+
+    def __init__(self, env: gym.Env) -> None:
+        super().__init__(env)
+        self.action_space = env.action_space  # spares each step the way through all the wrappers
 
     def with_mask(self, observation: Any, info: dict[str, Any], ended: bool) -> dict[str, Any]:
         if (offered := offered_mask(self.env, observation, info)) is None and not ended:

@@ -54,7 +54,8 @@ def with_flags(own: type, *groups: type) -> type:
     names.insert(names.index("num_envs") + 1, "async_envs")
     names.sort(key=lambda name: list(LATER_FLAGS).index(name) if name in LATER_FLAGS else -1)
     order = make_dataclass("Order", [(name, Any, None) for name in names])  # a field stays where a base first has it
-    return dataclass(type("Args", (own, *groups, order), {"__module__": own.__module__, "__doc__": own.__doc__}))
+    origin = {key: value for key, value in vars(own).items() if key in ("__module__", "__doc__", "__firstlineno__")}
+    return dataclass(type("Args", (own, *groups, order), origin))  # by its origin, tyro finds the flags' comments
 
 
 def whole_number(words: list[str]) -> int:

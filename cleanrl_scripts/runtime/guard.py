@@ -13,7 +13,7 @@ MADE_BY_GYMNASIUM = (gym.wrappers.TimeLimit, gym.wrappers.OrderEnforcing, gym.wr
 
 def misfit(space: Any, observation: Any) -> str | None:
     """How an observation's form differs from its space's. Values out of bounds do no harm, and pass."""
-    if isinstance(space, gym.spaces.Dict | gym.spaces.Tuple):
+    if space.shape is None and isinstance(space, gym.spaces.Dict | gym.spaces.Tuple):
         for key, part in space.items() if isinstance(space, gym.spaces.Dict) else enumerate(space):
             try:
                 inner = observation[key]
@@ -34,6 +34,10 @@ def kind_of(outcome: Any) -> str:
 
 class Guard(gym.Wrapper):
     """Also hands the environment actions of its own dtype, and makes a reward of one number a float."""
+
+    def __init__(self, env: gym.Env) -> None:
+        super().__init__(env)
+        self.observation_space, self.action_space = env.observation_space, env.action_space  # read at every step
 
     @property
     def spec(self) -> Any:  # type: ignore[override]
@@ -56,13 +60,13 @@ class Guard(gym.Wrapper):
         if isinstance(action, np.integer) and action.dtype != space.dtype:
             action = action.astype(space.dtype)
         outcome: Any = self.env.step(action)
-        if not isinstance(outcome, tuple | list) or len(outcome) != 5:
+        if not isinstance(outcome, (tuple, list)) or len(outcome) != 5:
             found = kind_of(outcome) + f": {OLD_API}" * (kind_of(outcome) == "4 values")
             expected = "(observation, reward, terminated, truncated, info)"
             raise ValueError(f"{BROKEN}step() returned {found}. Gymnasium expects {expected}")
         observation, reward, terminated, truncated, info = outcome
         self.check("step", observation)
-        if not isinstance(reward, float | int):
+        if not isinstance(reward, (float, int)):
             reward = as_reward(reward)
         return observation, reward, bool(terminated), bool(truncated), info if isinstance(info, dict) else {}
 

@@ -96,8 +96,11 @@ class Run:
         self.consistent, self.runtime_s = True, time.monotonic() - self.clock_zero
         step, remain = self.global_step, self.global_step < self.args.total_timesteps
         if self.evaluation and step // self.args.eval_frequency > self.evaluated // self.args.eval_frequency:
-            remain = not self.evaluation() and remain
-            self.evaluated, self.clock_zero = step, time.monotonic() - self.runtime_s
+            if self.evaluation():  # not counted as made, so that a resume finds the goal reached too
+                remain = False
+            else:
+                self.evaluated = step
+            self.clock_zero = time.monotonic() - self.runtime_s
         if step > self.logged_step and (step // LOG_PERIOD > self.logged_step // LOG_PERIOD or not remain):
             self.log(step, self.read_losses() | self.charts | {"charts/SPS": step / self.runtime_s})
             self.logged_step = step
