@@ -1743,6 +1743,11 @@ LOG_PERIOD = 1_000  # steps between logs of the losses
 WANDB_PATIENCE_S = 10  # how long a stopped run waits for W&B, whose service may have been stopped with it
 
 
+def scalars_event(step: int, values: dict[str, float]) -> Event:
+    summary = {"value": [{"tag": tag, "simple_value": value} for tag, value in values.items()]}
+    return Event(wall_time=time.time(), step=step, summary=summary)
+
+
 class Logs:
     def __init__(self, stack: ExitStack) -> None:
         self.stack, self.failing = stack, set[str]()
@@ -1785,20 +1790,20 @@ class Logs:
     def open(self, folder: Path, first_step: int) -> None:
         self.path = folder / f"events.out.tfevents.{time.time():.6f}"
         self.events = RecordWriter(self.stack.enter_context(self.path.open("wb", buffering=0)))  # a kill loses nothing
-        self.write(file_version="brain.Event:2")
-        self.write(step=first_step, session_log={"status": "START"})  # readers drop what was logged from here on
+        self.write(Event(wall_time=time.time(), file_version="brain.Event:2"))
+        # Readers drop what earlier files hold from this step on.
+        self.write(Event(wall_time=time.time(), step=first_step, session_log={"status": "START"}))
         if self.wandb:
             with self.surviving("W&B"):
                 self.wandb.name = folder.name
 
-    def write(self, **facts: Any) -> None:
-        event = Event(wall_time=time.time(), **facts)
+    def write(self, event: Event) -> None:
         if "TensorBoard" not in self.failing:  # readers stop at a torn record
             with self.surviving("TensorBoard"):
                 self.events.write(event.SerializeToString())
 
     def log(self, step: int, values: dict[str, float]) -> None:
-        self.write(step=step, summary={"value": [{"tag": tag, "simple_value": values[tag]} for tag in values]})
+        self.write(scalars_event(step, values))
         if self.wandb and "W&B" not in self.failing:
             with self.surviving("W&B"):
                 self.wandb.log(values | {"global_step": step})

@@ -39,13 +39,15 @@ def to_flax(mlp):
 @pytest.mark.parametrize(("actor_steps", "sync"), [(0, True), (3, False)])
 def test_an_update_moves_the_actor_and_the_targets_only_when_asked(name, actor_steps, sync):
     agent = script(name).Agent(tiny_args(name), Box(-9, 9, (5,)), Box(-1, 1, (3,)))
-    before = {key: array.copy() for key, array in script(name).agent_arrays(agent).items()}
+    before = {
+        key: array.copy() for key, array in script(name).Snapshot(script(name).runtime, {"agent": agent}).arrays.items()
+    }
     metrics = agent.update(random_batch(5, 3)[0], actor_steps, sync)
     assert float(metrics["qf1_values"]) != pytest.approx(float(metrics["qf2_values"]))  # the twins start apart
-    after = script(name).agent_arrays(agent)
-    moved = {key.split("/")[0] for key in before if not np.array_equal(before[key], after[key])}
+    after = script(name).Snapshot(script(name).runtime, {"agent": agent}).arrays
+    moved = {key.split("/")[1] for key in before if not np.array_equal(before[key], after[key])}
     assert moved & {"policy", "critics", "targets"} == {"critics", "targets" if sync else "policy"}
-    assert after.get("actor_optimizer/0/" + ("count" if "jax" in name else "step"), 0) == actor_steps
+    assert after.get("agent/actor_optimizer/0/" + ("count" if "jax" in name else "step"), 0) == actor_steps
 
 
 @each(SAC)

@@ -22,7 +22,7 @@ def trace_learner(name, monkeypatch):
 def test_updates_and_syncs_come_in_the_same_order_for_any_num_envs(name, monkeypatch):
     calls = trace_learner(name, monkeypatch)
     monkeypatch.setattr(
-        script(name).Agent, "act", lambda _, rows: np.zeros((len(rows), 1) if name in SAC else len(rows))
+        script(name).Agent, "act", lambda _, rows: np.zeros((len(rows), 1) if name in SAC else len(rows), int)
     )
     expected = []
     for step in range(701, 7001):
@@ -71,7 +71,7 @@ def test_epsilon_follows_its_line_and_each_env_draws_its_own(name, monkeypatch):
     monkeypatch.setattr(module, "epsilon_at", lambda *_: 0.6)
     flags = {"num_envs": 1024, "total_timesteps": 3072, "learning_starts": 3072, "buffer_size": 12_000}
     train(name, {"action": "three"}, eval_episodes=0, **flags)
-    for step in np.reshape([action for _, action in played], (3, 1024)):
+    for step in np.reshape([action for _, action in played[1:]], (3, 1024)):
         assert np.bincount(step) / 1024 == pytest.approx([0.6, 0.2, 0.2], abs=0.05)
 
 

@@ -14,7 +14,7 @@ from cleanrl_scripts.runtime.errors import Exit, explaining
 from cleanrl_scripts.runtime.evaluation import evaluate
 from cleanrl_scripts.runtime.flags import parse_command_line
 from cleanrl_scripts.runtime.folder import create_folder, lock_folder, tags_of, write_record
-from cleanrl_scripts.runtime.logs import LOG_PERIOD, Logs
+from cleanrl_scripts.runtime.logs import LOG_PERIOD, Logs, scalars_event
 from cleanrl_scripts.runtime.ranges import check_flags, with_home
 from cleanrl_scripts.runtime.stored import AS_MADE, FORMAT, LATER_FLAGS, RECORD, config_of
 
@@ -50,12 +50,12 @@ def stored_run(record: dict[str, Any]) -> tuple[Any, Any, list[str]]:
     return script, script.Args(**flags), record["tags"]
 
 
-def train(script: Any, args: Any, agent: Any, folder: Path, logs: Logs) -> dict[str, Any]:
+def train(script: Any, args: Any, agent: Any, folder: Path, events: Any) -> dict[str, Any]:
     """Trains, evaluates as the script does, and returns the results for run.json."""
     from stable_baselines3.common.callbacks import BaseCallback
 
     def log(tag: str, value: float, step: int) -> None:
-        logs.log(step, {tag: value})
+        events.write(scalars_event(step, {tag: value}).SerializeToString())
 
     class Logging(BaseCallback):
         def _on_step(self) -> bool:
@@ -112,7 +112,7 @@ def sb3(options: argparse.Namespace) -> int:
         try:
             logs = Logs(stack)
             logs.open(folder, first_step=0)
-            record |= train(script, args, agent, folder, logs) | {"status": "finished"}
+            record |= train(script, args, agent, folder, logs.events) | {"status": "finished"}
         except (KeyboardInterrupt, SystemExit) as stop:
             record["status"] = "failed" if isinstance(stop, Exit) else "interrupted"
             raise

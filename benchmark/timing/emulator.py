@@ -19,33 +19,31 @@ from .memory import SCRIPTS
 from .standins import StandIn, run_with
 
 
-class FreeLearner:
-    """An agent that moves its inputs to the device of `agent`, and computes nothing."""
+def free_learner(script: Any) -> type:
+    """An agent that moves its inputs to the device, and computes nothing."""
+    rng = np.random.default_rng(0)
 
-    def __init__(self, script: Any, agent: Any) -> None:
-        self.script, self.agent, self.num_actions = script, agent, agent.num_actions
-        self.rng = np.random.default_rng(0)
+    class Agent(script.Agent):
+        def transfer(self, *arrays: np.ndarray) -> None:
+            for array in arrays:
+                if hasattr(script, "jax"):
+                    script.jax.device_put(array)
+                else:  # torch shares memory with NumPy on a CPU, so a copy stands in for the transfer
+                    tensor = script.torch.from_numpy(array.copy() if self.device.type == "cpu" else array)
+                    tensor.to(self.device, non_blocking=True)
 
-    def transfer(self, *arrays: np.ndarray) -> None:
-        for array in arrays:
-            if hasattr(self.script, "jax"):
-                self.script.jax.device_put(array)
-            else:  # torch shares memory with NumPy on a CPU, so a copy stands in for the transfer
-                device = self.agent.device
-                self.script.torch.from_numpy(array.copy() if device.type == "cpu" else array).to(
-                    device, non_blocking=True
-                )
+        def act(self, observations: np.ndarray) -> np.ndarray:
+            self.transfer(observations)
+            return rng.integers(self.num_actions, size=len(observations))
 
-    def act(self, observations: np.ndarray) -> np.ndarray:
-        self.transfer(observations)
-        return self.rng.integers(self.num_actions, size=len(observations))
+        def update(self, batch: Any) -> Any:
+            self.transfer(*batch)
+            return (rng.random(len(batch.weights)), {}) if "rainbow" in script.SCRIPT else {}
 
-    def update(self, batch: Any) -> Any:
-        self.transfer(*batch)
-        return (self.rng.random(len(batch.weights)), {}) if hasattr(batch, "weights") else {}
+        def sync_target(self) -> None:
+            pass
 
-    def sync_target(self) -> None:
-        pass
+    return Agent
 
 
 def time_blocks(script: Any, args: Any, block: int) -> list[tuple[float, float]]:
@@ -71,7 +69,8 @@ def time_blocks(script: Any, args: Any, block: int) -> list[tuple[float, float]]
         return run.continues()
 
     def train(args: Any, envs: Any, agent: Any, buffer: Any, run: Any) -> None:
-        script.train(args, envs, FreeLearner(script, agent), buffer, StandIn(run, continues=lambda: timed(run)))
+        free = free_learner(script)(args, envs.single_observation_space, envs.single_action_space)
+        script.train(args, envs, free, buffer, StandIn(run, continues=lambda: timed(run)))
 
     with redirect_stdout(StringIO()):
         run_with(script, args, train)
