@@ -500,6 +500,7 @@ class Script:
 
 BROKEN = "broken environment: "  # begins a plain ValueError, which survives the way back from a worker process
 OLD_API = "that is the old Gym API"
+STEP_VALUES = "(observation, reward, terminated, truncated, info)"
 MADE_BY_GYMNASIUM = (gym.wrappers.TimeLimit, gym.wrappers.OrderEnforcing, gym.wrappers.PassiveEnvChecker)
 
 
@@ -524,39 +525,56 @@ def kind_of(outcome: Any) -> str:
     return f"{len(outcome)} values" if isinstance(outcome, tuple | list) else f"one {type(outcome).__name__}"
 
 
-class Guard(gym.Wrapper):
-    """Also hands the environment actions of its own dtype, and makes a reward of one number a float."""
-
-    def __init__(self, env: gym.Env) -> None:
-        super().__init__(env)
-        self.observation_space, self.action_space = env.observation_space, env.action_space  # read at every step
+class ApiGuard(gym.Wrapper):
+    """Checks how many values `reset` and `step` return."""
 
     @property
     def spec(self) -> Any:  # type: ignore[override]
         return self.env.spec  # so that gym.make(env.spec) needs nothing of ours
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> Any:
+        expected = "reset(seed=None, options=None) to return (observation, info), and step() " + STEP_VALUES
+        try:
+            outcome: Any = self.env.reset(seed=seed, options=options)
+        except TypeError as error:
+            if not re.search("reset.. got an unexpected keyword argument '(seed|options)'", str(error)):
+                raise
+            raise ValueError(f"{BROKEN}{error}: {OLD_API}. Gymnasium expects {expected}") from error
+        if not (isinstance(outcome, tuple | list) and len(outcome) == 2 and isinstance(outcome[1], dict | None)):
+            raise ValueError(f"{BROKEN}reset() returned {kind_of(outcome)}: {OLD_API}. Gymnasium expects {expected}")
+        return outcome
+
+    def step(self, action: Any) -> Any:
+        outcome: Any = self.env.step(action)
+        if not isinstance(outcome, (tuple, list)) or len(outcome) != 5:
+            found = kind_of(outcome) + f": {OLD_API}" * (kind_of(outcome) == "4 values")
+            raise ValueError(f"{BROKEN}step() returned {found}. Gymnasium expects {STEP_VALUES}")
+        return outcome
+
+
+class Guard(ApiGuard):
+    """Checks observations and rewards too, so it goes outside all wrappers, which may have mended them.
+
+    It also hands the environment actions of its own dtype, and makes a reward of one number a float.
+    """
+
+    def __init__(self, env: gym.Env) -> None:
+        super().__init__(env)
+        self.observation_space, self.action_space = env.observation_space, env.action_space  # read at every step
 
     def check(self, method: str, observation: Any) -> None:
         if problem := misfit(self.observation_space, observation):
             raise ValueError(f"{BROKEN}{method}() returned {problem}; make the two agree")
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> Any:
-        outcome: Any = self.env.reset(seed=seed, options=options)
-        if not (isinstance(outcome, tuple | list) and len(outcome) == 2 and isinstance(outcome[1], dict | None)):
-            expected = "(observation, info), and from step() (observation, reward, terminated, truncated, info)"
-            raise ValueError(f"{BROKEN}reset() returned {kind_of(outcome)}: {OLD_API}. Gymnasium expects {expected}")
-        self.check("reset", outcome[0])
-        return outcome[0], outcome[1] or {}
+        observation, info = super().reset(seed=seed, options=options)
+        self.check("reset", observation)
+        return observation, info or {}
 
     def step(self, action: Any) -> Any:
-        space = self.action_space
-        if isinstance(action, np.integer) and action.dtype != space.dtype:
-            action = action.astype(space.dtype)
-        outcome: Any = self.env.step(action)
-        if not isinstance(outcome, (tuple, list)) or len(outcome) != 5:
-            found = kind_of(outcome) + f": {OLD_API}" * (kind_of(outcome) == "4 values")
-            expected = "(observation, reward, terminated, truncated, info)"
-            raise ValueError(f"{BROKEN}step() returned {found}. Gymnasium expects {expected}")
-        observation, reward, terminated, truncated, info = outcome
+        if isinstance(action, np.integer) and action.dtype != self.action_space.dtype:
+            action = action.astype(self.action_space.dtype)
+        observation, reward, terminated, truncated, info = super().step(action)
         self.check("step", observation)
         if not isinstance(reward, (float, int)):
             reward = as_reward(reward)
@@ -581,13 +599,13 @@ def layers_of(env: gym.Env) -> list[Any]:
     return layers
 
 
-def guarded(env: gym.Env) -> gym.Env:
-    """The guard goes beneath the wrappers of gym.make, which would trip over a fault before it could be named."""
+def with_api_guard(env: gym.Env) -> gym.Env:
+    """It goes beneath the wrappers of gym.make, which would trip over the old API before it could be named."""
     for layer in layers_of(env):
         if isinstance(layer, MADE_BY_GYMNASIUM) and not isinstance(layer.env, MADE_BY_GYMNASIUM):
-            layer.env = Guard(layer.env)
-            return env
-    return Guard(env)
+            layer.env = ApiGuard(layer.env)
+            break
+    return env
 
 
 # ---- actions: Actions with several parts as one Discrete action, and masks of the legal ones.
@@ -1503,7 +1521,7 @@ def wrapped(env: gym.Env, names: Sequence[str]) -> gym.Env:
     for name in names:
         if not isinstance(env := load_wrapper(name)(env), gym.Env):
             raise BadInput(f"--wrappers {name} returned {type(env).__name__}, and not an environment")
-    return Guard(env) if names else env
+    return env
 
 
 def is_large_image(space: Any) -> bool:
@@ -1546,11 +1564,13 @@ class EnvMaker:
         if render and "rgb_array" in env.metadata.get("render_modes", ()):
             env.close()
             env = self.make(with_settings(args, render_mode="rgb_array"))
-        env = self.view.adapt(wrapped(guarded(env), args.wrappers))
+        env = self.view.adapt(Guard(wrapped(with_api_guard(env), args.wrappers)))
         if problem := self.view.problem(env) or self.action_problem(env.action_space):
             env.close()
             raise BadInput(problem + self.advice(env))
-        return MaskInInfo(env) if getattr(args, "action_masks", False) else env
+        if getattr(args, "action_masks", False):  # the algorithm sizes the mask by the actions, so they are joined here
+            env = JointActions(MaskInInfo(env)) if choices_of(env.action_space) else MaskInInfo(env)
+        return env
 
     def make(self, args: Flags) -> gym.Env:
         """A wrong id, a missing package or an unknown argument is bad input. Any other error keeps its traceback."""
@@ -1568,7 +1588,7 @@ class EnvMaker:
             else:
                 advice = "check --env-id"
             if self.view.kind != "images" and is_atari_id(args.env_id):
-                advice += f"; for Atari use {self.scripts['images', 'Discrete']}"
+                advice += f"; for Atari use {self.scripts['images', 'Discrete']}, with an id such as Breakout-v5"
             raise BadInput(f"cannot make {args.env_id}; {advice} ({type(error).__name__}: {error})") from error
 
     def action_problem(self, space: Any) -> str | None:
@@ -1670,63 +1690,6 @@ def read_policy(script: Script, path: str | Path, env: Any) -> Callable:
     return policy_with(script, *read_model(script, path, env), env)
 
 
-# ---- ranges: The ranges of flags, and the check that holds each flag to its own.
-
-# A rule is its wording, then a function that tells whether it holds.
-Count = Annotated[int, "1 or more", lambda value: value >= 1]
-Whole = Annotated[int, "from 0 to 2**32 - 1", lambda value: 0 <= value < 2**32]
-Amount = Annotated[float, "finite and 0 or more", lambda value: 0 <= value < math.inf]
-Positive = Annotated[float, "finite and above 0", lambda value: 0 < value < math.inf]
-Share = Annotated[float, "from 0 to 1", lambda value: 0 <= value <= 1]
-Sizes = Annotated[tuple[int, ...], "1 or more each", lambda sizes: all(size >= 1 for size in sizes)]
-Limit = Annotated[float | None, "above 0, or None", lambda value: value is None or value > 0]
-
-
-def at_most(kind: Any, limit: int) -> Any:
-    """A limit far above real use, past which a typing error would hang the machine."""
-
-    def holds(value: Any) -> bool:
-        return all(part <= limit for part in (value if isinstance(value, tuple | list) else [value]))
-
-    return Annotated[kind, f"at most {limit:,}", holds]
-
-
-def rules_of(kind: Any) -> list[tuple[str, Any]]:
-    pairs = itertools.pairwise(getattr(kind, "__metadata__", ()))
-    return [(wording, holds) for wording, holds in pairs if isinstance(wording, str) and isfunction(holds)]
-
-
-def with_home(args: Flags) -> Flags:
-    """A shell leaves the ~ in `--runs-dir=~/runs` alone."""
-    paths = {name: getattr(args, name) for name in ("runs_dir", "eval", "resume", "init_from")}
-    return replace(args, **{name: os.path.expanduser(path) for name, path in paths.items() if path is not None})
-
-
-def check_flags(args: Flags, ranges: Mapping[str, Any]) -> Flags:
-    """The flags, with 1e6 for a count made an integer. Rules on a flag's own type come before those in `ranges`."""
-    hints, whole = get_type_hints(type(args), include_extras=True), {}
-    for field in fields(args):
-        value, kind = getattr(args, field.name), hints[field.name]
-        if isinstance(value, float) and int in (kind, getattr(kind, "__origin__", None)):
-            if not value.is_integer():
-                raise BadInput(f"{as_flag(field.name)} must be a whole number, not {value}")
-            value = whole[field.name] = int(value)
-        for wording, holds in rules_of(kind) or rules_of(ranges.get(field.name)):
-            if not holds(value):
-                raise BadInput(f"{as_flag(field.name)} must be {wording}, not {value}")
-    with explaining("""--env-kwargs must be a JSON object, such as '{"name": 1}'"""):
-        json.loads(args.env_kwargs).keys()
-    if args.eval_frequency and not args.eval_episodes:
-        raise BadInput("--eval-frequency needs --eval-episodes of 1 or more")
-    if args.stop_at_return is not None and not (args.eval_frequency and math.isfinite(args.stop_at_return)):
-        raise BadInput("--stop-at-return needs a finite number, and an --eval-frequency at which to check it")
-    if args.eval_frequency > args.total_timesteps and not args.eval:
-        warn("there will be no best model: --eval-frequency is above --total-timesteps")
-    if getattr(args, "learning_starts", 0) >= args.total_timesteps and not args.eval:
-        warn("nothing will be learned: --learning-starts is not below --total-timesteps")
-    return replace(args, **whole)
-
-
 # ---- periodic: --eval-frequency and --stop-at-return: evaluations during training, and the best model among them.
 
 
@@ -1772,6 +1735,64 @@ class PeriodicEvaluation:
         run.record["stop_reason"] = f"a mean return of {mean:g} reached --stop-at-return {self.args.stop_at_return:g}"
         say(f"stopping at step {step}: {run.record['stop_reason']}")
         return True
+
+
+# ---- ranges: The ranges of flags, and the check that holds each flag to its own.
+
+# A rule is its wording, then a function that tells whether it holds.
+Count = Annotated[int, "1 or more", lambda value: value >= 1]
+Whole = Annotated[int, "from 0 to 2**32 - 1", lambda value: 0 <= value < 2**32]
+Amount = Annotated[float, "finite and 0 or more", lambda value: 0 <= value < math.inf]
+Positive = Annotated[float, "finite and above 0", lambda value: 0 < value < math.inf]
+Share = Annotated[float, "from 0 to 1", lambda value: 0 <= value <= 1]
+Sizes = Annotated[tuple[int, ...], "1 or more each", lambda sizes: all(size >= 1 for size in sizes)]
+Limit = Annotated[float | None, "above 0, or None", lambda value: value is None or value > 0]
+
+
+def at_most(kind: Any, limit: int) -> Any:
+    """A limit far above real use, past which a typing error would hang the machine."""
+
+    def holds(value: Any) -> bool:
+        return all(part <= limit for part in (value if isinstance(value, tuple | list) else [value]))
+
+    return Annotated[kind, f"at most {limit:,}", holds]
+
+
+def rules_of(kind: Any) -> list[tuple[str, Any]]:
+    pairs = itertools.pairwise(getattr(kind, "__metadata__", ()))
+    return [(wording, holds) for wording, holds in pairs if isinstance(wording, str) and isfunction(holds)]
+
+
+def with_home(args: Flags) -> Flags:
+    """A shell leaves the ~ in `--runs-dir=~/runs` alone."""
+    paths = {name: getattr(args, name) for name in ("runs_dir", "eval", "resume", "init_from")}
+    args = replace(args, **{name: os.path.expanduser(path) for name, path in paths.items() if path is not None})
+    return replace(args, init_from=args.init_from and os.path.abspath(args.init_from))  # a resume may start elsewhere
+
+
+def check_flags(args: Flags, ranges: Mapping[str, Any]) -> Flags:
+    """The flags, with 1e6 for a count made an integer. Rules on a flag's own type come before those in `ranges`."""
+    hints, whole = get_type_hints(type(args), include_extras=True), {}
+    for field in fields(args):
+        value, kind = getattr(args, field.name), hints[field.name]
+        if isinstance(value, float) and int in (kind, getattr(kind, "__origin__", None)):
+            if not value.is_integer():
+                raise BadInput(f"{as_flag(field.name)} must be a whole number, not {value}")
+            value = whole[field.name] = int(value)
+        for wording, holds in rules_of(kind) or rules_of(ranges.get(field.name)):
+            if not holds(value):
+                raise BadInput(f"{as_flag(field.name)} must be {wording}, not {value}")
+    with explaining("""--env-kwargs must be a JSON object, such as '{"name": 1}'"""):
+        json.loads(args.env_kwargs).keys()
+    if args.eval_frequency and not args.eval_episodes:
+        raise BadInput("--eval-frequency needs --eval-episodes of 1 or more")
+    if args.stop_at_return is not None and not (args.eval_frequency and math.isfinite(args.stop_at_return)):
+        raise BadInput("--stop-at-return needs a finite number, and an --eval-frequency at which to check it")
+    if args.eval_frequency > args.total_timesteps and not args.eval:
+        warn("there will be no best model: --eval-frequency is above --total-timesteps")
+    if getattr(args, "learning_starts", 0) >= args.total_timesteps and not args.eval:
+        warn("nothing will be learned: --learning-starts is not below --total-timesteps")
+    return replace(args, **whole)
 
 
 # ---- logs: TensorBoard events, Weights & Biases and the progress bar. None of them can end a run by failing.
@@ -2005,9 +2026,9 @@ class Run:
         self.check_finite("observation", *observations)
         self.check_finite("reward", rewards)
         if self.learner.normalizer:
-            self.learner.normalizer.see(observations[-1])
+            self.learner.normalizer.see(observations[0])
         elif self.minds_scale and observations:
-            self.check_scale(observations[-1])
+            self.check_scale(observations[0])
         self.returns += rewards
         self.lengths += 1
         for index in ended.nonzero()[0].tolist():
@@ -2111,7 +2132,7 @@ def with_source_flags(script: Script, args: Flags, given: Collection[str]) -> Fl
         raise BadInput(f"{args.init_from} was trained on raw observations; drop --normalize-observations")
     if hasattr(args, "end_e") and "start_e" not in given and args.start_e == default_flags(script).get("start_e"):
         changes["start_e"] = args.end_e
-    return replace(args, init_from=str(Path(args.init_from).absolute()), **changes)
+    return replace(args, **changes)
 
 
 def shapes_of(arrays: Arrays) -> dict[str, tuple[int, ...]]:
@@ -2347,7 +2368,8 @@ def warn_of_an_idle_gpu(script: Script, args: Flags, device: str) -> None:
 
 def has_finished(script: Script, args: Flags) -> bool:
     stored, record = read_record(script, args.resume, given=args)
-    return record["status"] == "finished" and args.total_timesteps == stored.total_timesteps
+    has_new_goal = record.get("stop_reason") and args.stop_at_return != stored.stop_at_return
+    return record["status"] == "finished" and not has_new_goal and args.total_timesteps == stored.total_timesteps
 
 
 def evaluate_model(script: Script, args: Flags, env: object) -> Path:
@@ -2375,7 +2397,7 @@ def run_script(script: Script, args: Flags, given: Collection[str], train: Calla
                 args = with_source_flags(script, args, given) if args.init_from else args
             device = script.framework.set_up(args, script.names, stack)
             warn_of_an_idle_gpu(script, args, device)
-            with closing(script["make_eval_env"](args)) as env:
+            with keeping_random_state(script), closing(script["make_eval_env"](args)) as env:
                 if args.capture_video:
                     try_video(env)
                 if args.eval:
@@ -2637,7 +2659,8 @@ class Vectors:
         return nullcontext()
 
     def make_eval_env(self, script: Script, args: Flags) -> gym.Env:
-        return script["make_env"](args, args.capture_video)
+        env = script["make_env"](args, args.capture_video)
+        return env.env if isinstance(env, JointActions) else env  # a policy gives the environment's own actions
 
     def agent_space(self, space: Any) -> gym.Space:
         return gym.spaces.Box(-np.inf, np.inf, (gym.spaces.flatdim(space),))

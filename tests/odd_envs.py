@@ -94,7 +94,7 @@ class Gauge(gym.Env):
 
     def step(self, action):
         high = action[1] > 0 if np.ndim(action) else action == 1
-        return self.centre + 0.0, float(high == (self.cue[0] > 0)), True, False, {}
+        return np.zeros(3), float(high == (self.cue[0] > 0)), True, False, {}
 
 
 class Mission(gym.Space):
@@ -110,6 +110,20 @@ class Maze(Quirky):
         return {"image": np.full((7, 7, 3), 9, np.uint8), "mission": "go"}
 
 
+class Old(Quirky):
+    def reset(self):
+        return self.observe(False)
+
+
+def summed(env):
+    return gym.wrappers.TransformReward(env, np.sum)
+
+
+def first_part_fixed(env):
+    env.unwrapped.action_masks = lambda: [1, 0, 0, 1, 1, 1, 1, 1]
+    return env
+
+
 def image_only(env):
     return gym.wrappers.TransformObservation(env, lambda seen: seen["image"], env.observation_space["image"])
 
@@ -122,6 +136,6 @@ def twice(env):
     return gym.wrappers.TransformReward(env, lambda reward: reward * 2)
 
 
-for kind in (Quirky, Masks, Gauge):
+for kind in (Quirky, Masks, Gauge, Old):
     gym.register(f"{kind.__name__}-v0", kind, max_episode_steps=100)
 gym.register("Maze-v0", Maze, disable_env_checker=True)

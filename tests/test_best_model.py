@@ -143,3 +143,11 @@ def test_a_run_stopped_after_reaching_its_goal_trains_no_further(capsys):
     )
     Path("cure").touch()
     assert record(resume("dqn", only_run()))["global_step"] == 20
+
+
+def test_a_higher_goal_extends_a_run_and_its_first_command_resumes_it():
+    flags = {"init_from": str(train("dqn")), "eval_frequency": 20, "keep_checkpoint": True}
+    folder = train("dqn", stop_at_return=5.0, **flags)
+    assert record(folder)["global_step"] == 20
+    result = record(resume("dqn", folder, stop_at_return=6.0, **flags))
+    assert (result["global_step"], result["stop_reason"]) == (200, None)

@@ -65,6 +65,7 @@ def test_a_scripts_command_runs_with_a_tiny_budget(name, flags, monkeypatch, cap
     Path("my_envs.py").write_text(blocks(ROOT / "docs" / "environments.md", "python")[0])
     words = shlex.split(flags.replace("$RUN", str(cartpole_run())) if "$RUN" in flags else flags)
     args = script(name).parse_command_line(script(name).Args, words)[0]
+    args = replace(args, env_id="CartPole-v1") if args.init_from else args  # as in $RUN
     if args.env_id.startswith(EXAMPLES):
         pytest.importorskip(args.env_id.split(":")[0].removesuffix("_envs"), reason="needs the examples extra")
         Path("minatar_envs.py").write_text(blocks(ROOT / "docs" / "environments.md", "python")[1])
@@ -121,12 +122,17 @@ def test_the_deployment_snippet_takes_a_step(monkeypatch):
 def test_the_corridor_goes_from_training_to_onnx(capsys):
     page = ROOT / "docs" / "deploying.md"
     Path("my_envs.py").write_text(blocks(ROOT / "docs" / "environments.md", "python")[0])
-    training, export, _ = (shlex.split(block.replace("\\\n", " ")) for block in blocks(page, "sh"))
+    training, export, tuning = (shlex.split(block.replace("\\\n", " ")) for block in blocks(page, "sh"))
     folder = script("dqn").main(*script("dqn").parse_command_line(script("dqn").Args, training[2:]))
     assert record(folder)["stop_reason"]
     assert export_onnx.main([word.replace("$RUN", str(folder)) for word in export[3:]]) == 0
     exec(blocks(page, "python")[0], {})
     assert capsys.readouterr().out.endswith("[1 1 1 1]\n")
+    words = [word.replace("$RUN", str(folder)).replace("20000", "100") for word in tuning[2:]]
+    assert (
+        record(script("dqn").main(*script("dqn").parse_command_line(script("dqn").Args, words)))["eval_returns"][0]
+        == -4
+    )
 
 
 @pytest.mark.slow

@@ -11,7 +11,7 @@ import pytest
 from harness import ALL, PIXEL, SAC, each, edited, script, tiny_args, tiny_flags, train
 
 from cleanrl_scripts import export_onnx
-from cleanrl_scripts.exporting import networks
+from cleanrl_scripts.exporting import networks, origin
 
 pytestmark = pytest.mark.usefixtures("cwd")
 
@@ -99,6 +99,11 @@ def test_spaces_of_several_parts_are_exported(flags, shape):
         ("next_q_values.amax(1)", "next_q_values.mean(1)", None),
         ("nn.ReLU(inplace=True)", "nn.LeakyReLU(1e-9)", "differs from ours in make_network"),
         ("class Agent:", "nn.ReLU = nn.ReLU\n\n\nclass Agent:", "differs from ours in nn.ReLU"),
+        (
+            "class Agent:",
+            "def to_env_actions(actions, space):\n    return 1 - actions\n\n\nclass Agent:",
+            "in to_env_actions",
+        ),
         ('SCRIPT = "dqn"', 'SCRIPT = "mine"', "only the networks of our own scripts"),
     ],
 )
@@ -122,3 +127,11 @@ def test_a_missing_package_is_named(monkeypatch, capsys):
     monkeypatch.setitem(sys.modules, "onnxruntime", None)
     assert export("anything") == 2
     assert 'needs onnxruntime: pip install "cleanrl-scripts[onnx]"' in capsys.readouterr().err
+
+
+def test_our_own_script_edited_in_place_is_not_exported(monkeypatch, cwd, capsys):
+    folder = train("dqn")
+    Path("dqn.py").write_text((origin.SHORT / "dqn.py").read_text().replace("nn.ReLU(inplace=True)", "nn.Tanh()"))
+    monkeypatch.setattr(origin, "SHORT", cwd)
+    assert export(folder) == 2
+    assert "has been edited in how it acts" in capsys.readouterr().err

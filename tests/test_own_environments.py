@@ -242,3 +242,27 @@ def test_images_are_scaled_by_their_bounds_and_small_grids_keep_their_size(name,
 def test_an_unbounded_image_is_refused_with_what_to_do(capsys):
     err = exits(2, capsys, train, "dqn_atari", **odd("Quirky", image=[[40, 40], "float32", "inf"]))
     assert "declare finite bounds" in err
+
+
+def test_a_reset_that_takes_no_seed_is_named_as_the_old_api(capsys):
+    assert "old Gym API" in exits(2, capsys, train, "dqn", **odd("Old"))
+
+
+def test_a_wrapper_may_mend_an_environment():
+    assert record(train("dqn", **odd("Quirky", quirk="two rewards"), wrappers=("odd_envs:summed",)))[
+        "eval_returns"
+    ] == [7.5]
+
+
+def test_masks_and_joint_actions_work_together(monkeypatch):
+    played = spy(monkeypatch, odd_envs.Quirky, "step")
+    folder = train("dqn", **odd("Quirky", action="multi"), wrappers=("odd_envs:first_part_fixed",), action_masks=True)
+    assert [sorted(set(part)) for part in np.array([action for _, action in played]).T] == [[-1], [0, 1, 2], [5, 6]]
+    policy = script("dqn").load_policy(folder, odd_envs.Quirky(action="multi"))
+    assert policy(np.ones(4), action_mask=[0, 1, 0, 0, 0, 1, 1, 0]).tolist() == [0, 2, 5]
+
+
+def test_the_trial_leaves_torchs_generator_as_it_was(monkeypatch):
+    plain, reset = weights(train("dqn", **odd("Quirky"), learning_rate=0.0)), odd_envs.Quirky.reset
+    monkeypatch.setattr(odd_envs.Quirky, "reset", lambda self, **options: (torch.rand(1), reset(self, **options))[1])
+    np.testing.assert_equal(weights(train("dqn", **odd("Quirky"), learning_rate=0.0)), plain)

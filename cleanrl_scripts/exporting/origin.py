@@ -16,6 +16,17 @@ from ..runtime.errors import BadInput, explaining, warn
 from ..runtime.source import MARK, fingerprint
 
 SHORT = Path(__file__).parent.parent / "short"
+# The `acting_fingerprint` of each script whose policy `networks` and `policy` rebuild.
+WRITTEN_FOR = {
+    "dqn": "55fab6ef547bd008",
+    "dqn_atari": "1e6a7d234d015ea3",
+    "dqn_atari_jax": "4829d42cbb4e00bb",
+    "dqn_jax": "014a79f2473dc24b",
+    "rainbow": "e72aa46371a51edd",
+    "rainbow_atari": "4edb67394f4c462b",
+    "sac_continuous": "64ef5b978744d090",
+    "sac_continuous_jax": "5ca88981d5a32c95",
+}
 # What only learning uses. An edit anywhere else may change the policy.
 LEARNING = re.compile(
     r"Args|Batch|ReplayBuffer|SumTree|\w+_loss|td_target|project|n_step_return|descend|\w+_at|explore|train"
@@ -38,7 +49,23 @@ def definitions(source: str) -> dict[str, str]:
     return found
 
 
+def acting_fingerprint(source: str) -> str:
+    """Of the functions and classes that decide how a script's policy acts."""
+    lines = source.splitlines(keepends=True)
+    for top in ast.parse(MARK.split(source)[0]).body:
+        parts: list[tuple[str, Any]] = [(owner := getattr(top, "name", ""), top)]
+        parts += [(f"{owner}.{getattr(part, 'name', '')}", part) for part in getattr(top, "body", [])]
+        for name, node in parts:
+            if LEARNING.fullmatch(name):
+                first = min(each.lineno for each in (node, *node.decorator_list)) - 1
+                lines[first : node.end_lineno] = [""] * (node.end_lineno - first)
+    return fingerprint("".join(lines))
+
+
 def check_unedited(script: Any, header: dict[str, Any], folder: Path) -> None:
+    short = (SHORT / f"{script.SCRIPT}.py").read_text("utf-8")
+    if acting_fingerprint(short) != WRITTEN_FOR[script.SCRIPT]:
+        raise BadInput(f"{SHORT / script.SCRIPT}.py has been edited in how it acts, and the export knows only ours")
     copies = [text for path in sorted(folder.glob("*.py")) if MARK.search(text := path.read_text("utf-8", "replace"))]
     with explaining(f"cannot read the script in {folder}"):
         known = {fingerprint(text): text for text in copies}
@@ -48,11 +75,10 @@ def check_unedited(script: Any, header: dict[str, Any], folder: Path) -> None:
     elif algorithm not in script.STOCK:
         if algorithm not in known:
             raise BadInput(f"an edited script trained this model, and {folder} holds no copy of it")
-        ours, theirs = definitions((SHORT / f"{script.SCRIPT}.py").read_text("utf-8")), definitions(known[algorithm])
+        ours, theirs = definitions(short), definitions(known[algorithm])
         names = {name for name in ours | theirs if ours.get(name) != theirs.get(name) and not LEARNING.fullmatch(name)}
-        if edits := sorted(
-            name for name in names if name in ours or not name.isidentifier()
-        ):  # a new helper is harmless
+        helpers = {name for name in names - ours.keys() if name.isidentifier() and name != "to_env_actions"}
+        if edits := sorted(names - helpers):  # a new helper acts only through an edit that calls it
             raise BadInput(
                 f"its script differs from ours in {', '.join(edits)}, so the export might not act as it does"
             )

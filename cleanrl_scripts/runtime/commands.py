@@ -13,6 +13,7 @@ from .errors import BadInput, explaining, fail, say, warn
 from .evaluation import evaluate, try_video
 from .guard import BROKEN
 from .interface import Flags, Script
+from .periodic import keeping_random_state
 from .policies import policy_with
 from .ranges import check_flags, with_home
 from .stored import read_model, read_record, with_stored_flags
@@ -41,7 +42,8 @@ def warn_of_an_idle_gpu(script: Script, args: Flags, device: str) -> None:
 
 def has_finished(script: Script, args: Flags) -> bool:
     stored, record = read_record(script, args.resume, given=args)
-    return record["status"] == "finished" and args.total_timesteps == stored.total_timesteps
+    has_new_goal = record.get("stop_reason") and args.stop_at_return != stored.stop_at_return
+    return record["status"] == "finished" and not has_new_goal and args.total_timesteps == stored.total_timesteps
 
 
 def evaluate_model(script: Script, args: Flags, env: object) -> Path:
@@ -69,7 +71,7 @@ def run_script(script: Script, args: Flags, given: Collection[str], train: Calla
                 args = with_source_flags(script, args, given) if args.init_from else args
             device = script.framework.set_up(args, script.names, stack)
             warn_of_an_idle_gpu(script, args, device)
-            with closing(script["make_eval_env"](args)) as env:
+            with keeping_random_state(script), closing(script["make_eval_env"](args)) as env:
                 if args.capture_video:
                     try_video(env)
                 if args.eval:

@@ -15,9 +15,9 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from .actions import JOINT_LIMIT, MaskInInfo, choices_of
+from .actions import JOINT_LIMIT, JointActions, MaskInInfo, choices_of
 from .errors import BadInput, explaining
-from .guard import Guard, guarded
+from .guard import Guard, with_api_guard
 from .interface import Flags, View
 
 
@@ -59,7 +59,7 @@ def wrapped(env: gym.Env, names: Sequence[str]) -> gym.Env:
     for name in names:
         if not isinstance(env := load_wrapper(name)(env), gym.Env):
             raise BadInput(f"--wrappers {name} returned {type(env).__name__}, and not an environment")
-    return Guard(env) if names else env
+    return env
 
 
 def is_large_image(space: Any) -> bool:
@@ -102,11 +102,13 @@ class EnvMaker:
         if render and "rgb_array" in env.metadata.get("render_modes", ()):
             env.close()
             env = self.make(with_settings(args, render_mode="rgb_array"))
-        env = self.view.adapt(wrapped(guarded(env), args.wrappers))
+        env = self.view.adapt(Guard(wrapped(with_api_guard(env), args.wrappers)))
         if problem := self.view.problem(env) or self.action_problem(env.action_space):
             env.close()
             raise BadInput(problem + self.advice(env))
-        return MaskInInfo(env) if getattr(args, "action_masks", False) else env
+        if getattr(args, "action_masks", False):  # the algorithm sizes the mask by the actions, so they are joined here
+            env = JointActions(MaskInInfo(env)) if choices_of(env.action_space) else MaskInInfo(env)
+        return env
 
     def make(self, args: Flags) -> gym.Env:
         """A wrong id, a missing package or an unknown argument is bad input. Any other error keeps its traceback."""
@@ -124,7 +126,7 @@ class EnvMaker:
             else:
                 advice = "check --env-id"
             if self.view.kind != "images" and is_atari_id(args.env_id):
-                advice += f"; for Atari use {self.scripts['images', 'Discrete']}"
+                advice += f"; for Atari use {self.scripts['images', 'Discrete']}, with an id such as Breakout-v5"
             raise BadInput(f"cannot make {args.env_id}; {advice} ({type(error).__name__}: {error})") from error
 
     def action_problem(self, space: Any) -> str | None:

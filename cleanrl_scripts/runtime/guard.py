@@ -1,6 +1,7 @@
 """Holds an environment to Gymnasium's rules at every step, and says which rule it broke."""
 
 import math
+import re
 from typing import Any
 
 import gymnasium as gym
@@ -8,6 +9,7 @@ import numpy as np
 
 BROKEN = "broken environment: "  # begins a plain ValueError, which survives the way back from a worker process
 OLD_API = "that is the old Gym API"
+STEP_VALUES = "(observation, reward, terminated, truncated, info)"
 MADE_BY_GYMNASIUM = (gym.wrappers.TimeLimit, gym.wrappers.OrderEnforcing, gym.wrappers.PassiveEnvChecker)
 
 
@@ -32,39 +34,56 @@ def kind_of(outcome: Any) -> str:
     return f"{len(outcome)} values" if isinstance(outcome, tuple | list) else f"one {type(outcome).__name__}"
 
 
-class Guard(gym.Wrapper):
-    """Also hands the environment actions of its own dtype, and makes a reward of one number a float."""
-
-    def __init__(self, env: gym.Env) -> None:
-        super().__init__(env)
-        self.observation_space, self.action_space = env.observation_space, env.action_space  # read at every step
+class ApiGuard(gym.Wrapper):
+    """Checks how many values `reset` and `step` return."""
 
     @property
     def spec(self) -> Any:  # type: ignore[override]
         return self.env.spec  # so that gym.make(env.spec) needs nothing of ours
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> Any:
+        expected = "reset(seed=None, options=None) to return (observation, info), and step() " + STEP_VALUES
+        try:
+            outcome: Any = self.env.reset(seed=seed, options=options)
+        except TypeError as error:
+            if not re.search("reset.. got an unexpected keyword argument '(seed|options)'", str(error)):
+                raise
+            raise ValueError(f"{BROKEN}{error}: {OLD_API}. Gymnasium expects {expected}") from error
+        if not (isinstance(outcome, tuple | list) and len(outcome) == 2 and isinstance(outcome[1], dict | None)):
+            raise ValueError(f"{BROKEN}reset() returned {kind_of(outcome)}: {OLD_API}. Gymnasium expects {expected}")
+        return outcome
+
+    def step(self, action: Any) -> Any:
+        outcome: Any = self.env.step(action)
+        if not isinstance(outcome, (tuple, list)) or len(outcome) != 5:
+            found = kind_of(outcome) + f": {OLD_API}" * (kind_of(outcome) == "4 values")
+            raise ValueError(f"{BROKEN}step() returned {found}. Gymnasium expects {STEP_VALUES}")
+        return outcome
+
+
+class Guard(ApiGuard):
+    """Checks observations and rewards too, so it goes outside all wrappers, which may have mended them.
+
+    It also hands the environment actions of its own dtype, and makes a reward of one number a float.
+    """
+
+    def __init__(self, env: gym.Env) -> None:
+        super().__init__(env)
+        self.observation_space, self.action_space = env.observation_space, env.action_space  # read at every step
 
     def check(self, method: str, observation: Any) -> None:
         if problem := misfit(self.observation_space, observation):
             raise ValueError(f"{BROKEN}{method}() returned {problem}; make the two agree")
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> Any:
-        outcome: Any = self.env.reset(seed=seed, options=options)
-        if not (isinstance(outcome, tuple | list) and len(outcome) == 2 and isinstance(outcome[1], dict | None)):
-            expected = "(observation, info), and from step() (observation, reward, terminated, truncated, info)"
-            raise ValueError(f"{BROKEN}reset() returned {kind_of(outcome)}: {OLD_API}. Gymnasium expects {expected}")
-        self.check("reset", outcome[0])
-        return outcome[0], outcome[1] or {}
+        observation, info = super().reset(seed=seed, options=options)
+        self.check("reset", observation)
+        return observation, info or {}
 
     def step(self, action: Any) -> Any:
-        space = self.action_space
-        if isinstance(action, np.integer) and action.dtype != space.dtype:
-            action = action.astype(space.dtype)
-        outcome: Any = self.env.step(action)
-        if not isinstance(outcome, (tuple, list)) or len(outcome) != 5:
-            found = kind_of(outcome) + f": {OLD_API}" * (kind_of(outcome) == "4 values")
-            expected = "(observation, reward, terminated, truncated, info)"
-            raise ValueError(f"{BROKEN}step() returned {found}. Gymnasium expects {expected}")
-        observation, reward, terminated, truncated, info = outcome
+        if isinstance(action, np.integer) and action.dtype != self.action_space.dtype:
+            action = action.astype(self.action_space.dtype)
+        observation, reward, terminated, truncated, info = super().step(action)
         self.check("step", observation)
         if not isinstance(reward, (float, int)):
             reward = as_reward(reward)
@@ -89,10 +108,10 @@ def layers_of(env: gym.Env) -> list[Any]:
     return layers
 
 
-def guarded(env: gym.Env) -> gym.Env:
-    """The guard goes beneath the wrappers of gym.make, which would trip over a fault before it could be named."""
+def with_api_guard(env: gym.Env) -> gym.Env:
+    """It goes beneath the wrappers of gym.make, which would trip over the old API before it could be named."""
     for layer in layers_of(env):
         if isinstance(layer, MADE_BY_GYMNASIUM) and not isinstance(layer.env, MADE_BY_GYMNASIUM):
-            layer.env = Guard(layer.env)
-            return env
-    return Guard(env)
+            layer.env = ApiGuard(layer.env)
+            break
+    return env

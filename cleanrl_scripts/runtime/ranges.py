@@ -39,7 +39,8 @@ def rules_of(kind: Any) -> list[tuple[str, Any]]:
 def with_home(args: Flags) -> Flags:
     """A shell leaves the ~ in `--runs-dir=~/runs` alone."""
     paths = {name: getattr(args, name) for name in ("runs_dir", "eval", "resume", "init_from")}
-    return replace(args, **{name: os.path.expanduser(path) for name, path in paths.items() if path is not None})
+    args = replace(args, **{name: os.path.expanduser(path) for name, path in paths.items() if path is not None})
+    return replace(args, init_from=args.init_from and os.path.abspath(args.init_from))  # a resume may start elsewhere
 
 
 def check_flags(args: Flags, ranges: Mapping[str, Any]) -> Flags:

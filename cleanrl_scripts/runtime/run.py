@@ -71,9 +71,9 @@ class Run:
         self.check_finite("observation", *observations)
         self.check_finite("reward", rewards)
         if self.learner.normalizer:
-            self.learner.normalizer.see(observations[-1])
+            self.learner.normalizer.see(observations[0])
         elif self.minds_scale and observations:
-            self.check_scale(observations[-1])
+            self.check_scale(observations[0])
         self.returns += rewards
         self.lengths += 1
         for index in ended.nonzero()[0].tolist():

@@ -8,6 +8,7 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
+from .actions import JointActions
 from .environments import is_large_image, unflattenable
 from .interface import Flags, Script
 
@@ -38,7 +39,8 @@ class Vectors:
         return nullcontext()
 
     def make_eval_env(self, script: Script, args: Flags) -> gym.Env:
-        return script["make_env"](args, args.capture_video)
+        env = script["make_env"](args, args.capture_video)
+        return env.env if isinstance(env, JointActions) else env  # a policy gives the environment's own actions
 
     def agent_space(self, space: Any) -> gym.Space:
         return gym.spaces.Box(-np.inf, np.inf, (gym.spaces.flatdim(space),))

@@ -3,7 +3,6 @@
 import hashlib
 from collections.abc import Collection
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -25,7 +24,7 @@ def with_source_flags(script: Script, args: Flags, given: Collection[str]) -> Fl
         raise BadInput(f"{args.init_from} was trained on raw observations; drop --normalize-observations")
     if hasattr(args, "end_e") and "start_e" not in given and args.start_e == default_flags(script).get("start_e"):
         changes["start_e"] = args.end_e
-    return replace(args, init_from=str(Path(args.init_from).absolute()), **changes)
+    return replace(args, **changes)
 
 
 def shapes_of(arrays: Arrays) -> dict[str, tuple[int, ...]]:
