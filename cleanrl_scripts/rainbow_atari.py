@@ -743,6 +743,13 @@ def kind_of(outcome: Any) -> str:
     return f"{len(outcome)} values" if isinstance(outcome, tuple | list) else f"one {type(outcome).__name__}"
 
 
+def five_values(outcome: Any) -> Any:
+    if not isinstance(outcome, tuple | list) or len(outcome) != 5:
+        found = kind_of(outcome) + f": {OLD_API}" * (kind_of(outcome) == "4 values")
+        raise ValueError(f"{BROKEN}step() returned {found}. Gymnasium expects {STEP_VALUES}")
+    return outcome
+
+
 class ApiGuard(gym.Wrapper):
     """Checks how many values `reset` and `step` return."""
 
@@ -763,10 +770,8 @@ class ApiGuard(gym.Wrapper):
         return outcome
 
     def step(self, action: Any) -> Any:
-        outcome: Any = self.env.step(action)
-        if not isinstance(outcome, (tuple, list)) or len(outcome) != 5:
-            found = kind_of(outcome) + f": {OLD_API}" * (kind_of(outcome) == "4 values")
-            raise ValueError(f"{BROKEN}step() returned {found}. Gymnasium expects {STEP_VALUES}")
+        outcome = five_values(self.env.step(action))
+        self.step = self.env.step  # type: ignore[method-assign]  # for speed: one step shows which API it has
         return outcome
 
 
@@ -778,7 +783,8 @@ class Guard(ApiGuard):
 
     def __init__(self, env: gym.Env) -> None:
         super().__init__(env)
-        self.observation_space, self.action_space = env.observation_space, env.action_space  # read at every step
+        self.observation_space, self.action_space = env.observation_space, env.action_space
+        self.shape, self.dtype = self.observation_space.shape, self.action_space.dtype  # read at every step
 
     def check(self, method: str, observation: Any) -> None:
         if problem := misfit(self.observation_space, observation):
@@ -790,10 +796,14 @@ class Guard(ApiGuard):
         return observation, info or {}
 
     def step(self, action: Any) -> Any:
-        if isinstance(action, np.integer) and action.dtype != self.action_space.dtype:
-            action = action.astype(self.action_space.dtype)
-        observation, reward, terminated, truncated, info = super().step(action)
-        self.check("step", observation)
+        if isinstance(action, np.integer) and action.dtype != self.dtype:
+            action = action.astype(self.dtype)
+        outcome: Any = self.env.step(action)
+        if type(outcome) is not tuple or len(outcome) != 5:
+            five_values(outcome)
+        observation, reward, terminated, truncated, info = outcome
+        if getattr(observation, "shape", ()) != self.shape:
+            self.check("step", observation)
         if not isinstance(reward, (float, int)):
             reward = as_reward(reward)
         return observation, reward, bool(terminated), bool(truncated), info if isinstance(info, dict) else {}
@@ -1184,9 +1194,12 @@ class AnyInfo(gym.vector.VectorEnv):
     """Gymnasium merges the environments' `info` into arrays, and raises where types or shapes differ. We skip those."""
 
     def _add_info(self, vector_infos: dict[str, Any], env_info: dict[str, Any], env_num: int) -> dict[str, Any]:
-        for key, value in env_info.items():
-            with suppress(Exception):
-                super()._add_info(vector_infos, {key: value}, env_num)
+        try:
+            return super()._add_info(vector_infos, env_info, env_num) if env_info else vector_infos
+        except Exception:
+            for key, value in env_info.items():
+                with suppress(Exception):
+                    super()._add_info(vector_infos, {key: value}, env_num)
         return vector_infos
 
 
@@ -2299,9 +2312,10 @@ class Run:
         return losses
 
     def check_finite(self, what: str, *arrays: np.ndarray) -> None:
-        if not all(np.isfinite(array).all() for array in arrays):
-            self.read_losses()  # a diverged agent can be the cause of the rest
-            fail(f"non-finite {what} after step {self.global_step}", 1)
+        for array in arrays:
+            if np.count_nonzero(np.isfinite(array)) < array.size:  # faster than all(), on a small array
+                self.read_losses()  # a diverged agent can be the cause of the rest
+                fail(f"non-finite {what} after step {self.global_step}", 1)
 
     def counters(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in COUNTERS}

@@ -126,9 +126,10 @@ class Run:
         return losses
 
     def check_finite(self, what: str, *arrays: np.ndarray) -> None:
-        if not all(np.isfinite(array).all() for array in arrays):
-            self.read_losses()  # a diverged agent can be the cause of the rest
-            fail(f"non-finite {what} after step {self.global_step}", 1)
+        for array in arrays:
+            if np.count_nonzero(np.isfinite(array)) < array.size:  # faster than all(), on a small array
+                self.read_losses()  # a diverged agent can be the cause of the rest
+                fail(f"non-finite {what} after step {self.global_step}", 1)
 
     def counters(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in COUNTERS}

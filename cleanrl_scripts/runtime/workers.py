@@ -55,9 +55,12 @@ class AnyInfo(gym.vector.VectorEnv):
     """Gymnasium merges the environments' `info` into arrays, and raises where types or shapes differ. We skip those."""
 
     def _add_info(self, vector_infos: dict[str, Any], env_info: dict[str, Any], env_num: int) -> dict[str, Any]:
-        for key, value in env_info.items():
-            with suppress(Exception):
-                super()._add_info(vector_infos, {key: value}, env_num)
+        try:
+            return super()._add_info(vector_infos, env_info, env_num) if env_info else vector_infos
+        except Exception:
+            for key, value in env_info.items():
+                with suppress(Exception):
+                    super()._add_info(vector_infos, {key: value}, env_num)
         return vector_infos
 
 
