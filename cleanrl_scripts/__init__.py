@@ -1,1 +1,1 @@
-"""Standalone off-policy RL scripts. Each module is one whole algorithm and imports none of the others."""
+"""Standalone off-policy RL scripts: the full editions here, and in `short` the algorithms they are built from."""
