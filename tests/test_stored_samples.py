@@ -26,7 +26,7 @@ def test_a_stored_run_evaluates_and_resumes(name, number, cwd, capsys, monkeypat
     agents = spy(monkeypatch, module, "policy_of")
     module.main(module.Args(eval=str(folder)))
     assert json.loads(capsys.readouterr().out)["returns"] == pytest.approx(stored["eval_returns"], rel=1e-4)
-    assert same_weights(module.runtime.framework.weights(agents[0][1]), weights(folder))
+    assert same_weights(module.runtime.framework.weights(agents[0][2]), weights(folder))
 
     def train(args, envs, agent, buffer, run, real=module.train):
         with np.load(folder / "checkpoint.npz") as saved:
