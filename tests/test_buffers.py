@@ -191,6 +191,7 @@ def test_the_flat_buffer_agrees_with_stable_baselines3(name):
 
 
 @each(ALL)
+@pytest.mark.slow
 def test_the_true_final_observation_is_stored_when_the_env_reuses_its_array(name, monkeypatch, cwd):
     calls = spy(monkeypatch, script(name), "train")
     train(name, {"truncate": True}, **({"n_step": 1} if name in RAINBOW else {}))

@@ -55,6 +55,7 @@ def test_td_target_by_hand(name):
         ("dqn_atari", Box(0, 255, (2, 44, 36, 3), np.uint8)),
     ],
 )
+@pytest.mark.slow
 def test_an_update_and_a_sync_agree_between_torch_and_jax(name, space, flags):
     torch.manual_seed(0)
     flags = flags | {"learning_rate": 1e-3, "tau": 0.3, "gamma": 0.9}
@@ -107,6 +108,7 @@ def test_an_update_agrees_with_stable_baselines3(monkeypatch):
 
 
 @each(["dqn_atari", "dqn_atari_jax"])
+@pytest.mark.slow
 def test_frames_reach_the_agent_as_uint8(name, monkeypatch, cwd):
     acts, updates = (spy(monkeypatch, script(name).Agent, method) for method in ("act", "update"))
     train(name)
