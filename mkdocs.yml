@@ -5,8 +5,8 @@ validation:
   anchors: warn
 nav:
   - index.md
-  - Algorithms: [dqn.md, rainbow.md, sac.md]
-  - Use: [num-envs.md, environments.md, runs.md, deploying.md, coming-from-cleanrl.md]
+  - Algorithms: [dqn.md, rainbow.md, pqn.md, sac.md, td3.md]
+  - Use: [num-envs.md, environments.md, atari.md, runs.md, deploying.md, coming-from-cleanrl.md]
   - Change and compare: [tutorial.md, regression-reports.md, sweeps.md, studies.md]
   - Measurements: [results.md, speed.md]
   - Reference: [architecture.md, file-formats.md, contributing.md]

@@ -1,6 +1,6 @@
 """Measures a pixel script's memory while its buffer fills and wraps, and while a checkpoint is saved and loaded.
 
-Made-up frames stand in for the emulator. The default size needs 8 GB of memory and of temporary disk, and Linux.
+The frames are from a little random play, repeated. The defaults need 8 GB of memory and of temporary disk, and Linux.
 """
 
 from collections.abc import Sequence
@@ -17,6 +17,8 @@ def main(argv: Sequence[str] | None = None) -> None:
     parser.add_argument("--script", choices=SCRIPTS, default=SCRIPTS[0], help=f"what to measure ({SCRIPTS[0]})")
     parser.add_argument("--num-envs", type=at_least(1), default=8, help="environments (8)")
     parser.add_argument("--buffer-size", type=at_least(1), default=1_000_000, help="frames (1,000,000)")
+    parser.add_argument("--env-id", default="Breakout-v5", help="the game (Breakout-v5)")
+    parser.add_argument("--compress-frames", action="store_true", help="pass that flag to the script")
     exit_with(memory, parser.parse(argv))
 
 

@@ -18,6 +18,7 @@
 #   "safetensors>=0.8",
 #   "tqdm>=4.66",
 #   "gymnasium[classic-control]>=1.4",
+#   "lz4>=4.3",
 # ]
 # ///
 # Built by `python -m cleanrl_scripts.bundle` from cleanrl_scripts/short/dqn_atari_jax.py.
@@ -41,7 +42,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
-from ale_py.vector_env import AtariVectorEnv
+from ale_py import Action, AtariVectorEnv
 from gymnasium.spaces import Box, Discrete
 from PIL import Image
 
@@ -59,6 +60,7 @@ class Args:
     screen_size: tuple[int, int] = (84, 84)  # height and width
     frame_stack: int = 4  # frames in an observation
     grayscale: bool = True  # drop the colours
+    auto_fire: bool = True  # on Atari, press FIRE for the agent at the start of each life
     seed: int = 1  # seeds the weights, the exploration and the environments
     total_timesteps: int = 10_000_000  # steps to train for
 
@@ -113,14 +115,39 @@ def make_pixel_env(args: Args) -> gym.Env:
     return gym.wrappers.FrameStackObservation(env, args.frame_stack, padding_type="zero")  # padded as ALE pads
 
 
+class AutoFire(AtariVectorEnv):
+    """Plays FIRE, if the game has it, in place of each life's first action. Breakout would wait for it for ever."""
+
+    waiting: Any = True
+
+    def reset(self, *, seed: Any = None, options: Any = None) -> Any:
+        observations, info = super().reset(seed=seed, options=options)
+        self.lives, self.waiting = info["lives"], self.waiting | (options or {}).get("reset_mask", True)
+        self.fire = [index for index, action in enumerate(self.ale.get_action_set()) if action == Action.FIRE]
+        return observations, info
+
+    def send(self, actions: np.ndarray) -> None:
+        super().send(np.where(self.waiting, self.fire, actions) if self.fire else actions)
+
+    def recv(self) -> Any:
+        *_, terminated, truncated, info = outcome = super().recv()
+        self.lives, self.waiting = info["lives"], terminated | truncated | (info["lives"] < self.lives)
+        return outcome
+
+    def step(self, actions: np.ndarray) -> Any:
+        self.send(actions)
+        return self.recv()
+
+
 def make_envs(args: Args, vectorize: Any = gym.vector.SyncVectorEnv) -> gym.vector.VectorEnv:
     """Environments that show stacks of frames. Each resets in the step that ends its episode, so no step is idle."""
     same_step = gym.vector.AutoresetMode.SAME_STEP
     if (game := atari_game(args.env_id)) is None:
         return vectorize([lambda: make_pixel_env(args)] * args.num_envs, autoreset_mode=same_step)
-    # ALE's defaults do the rest: 4 max-pooled frames a step, FIRE and up to 30 no-ops at reset, 108,000 frames.
+    # ALE's defaults do the rest: 4 max-pooled frames a step, up to 30 no-ops at reset, 108,000 frames.
     settings: dict[str, Any] = {"repeat_action_probability": 0.25 if "ALE/" in args.env_id else 0.0}
-    return AtariVectorEnv(
+    settings["use_fire_reset"] = not args.auto_fire  # ALE fires before its no-ops, so each game has the same serve
+    return (AutoFire if args.auto_fire else AtariVectorEnv)(
         game,
         args.num_envs,
         img_height=args.screen_size[0],
@@ -129,7 +156,7 @@ def make_envs(args: Args, vectorize: Any = gym.vector.SyncVectorEnv) -> gym.vect
         grayscale=args.grayscale,
         autoreset_mode=same_step,
         batch_size=args.num_envs,
-        reward_clipping=False,  # Stepper clips rewards and counts lives, so that logs show real scores
+        reward_clipping=False,  # rewards are clipped only for learning, so that logs show real scores
         **settings | json.loads(args.env_kwargs),
     )
 
@@ -175,7 +202,7 @@ class Batch(NamedTuple):
     observations: Any  # (batch, stack, height, width), uint8
     actions: Any
     rewards: Any
-    next_observations: Any
+    next_observations: Any  # for speed, perhaps only the newest frame: `update` takes the rest from `observations`
     terminated: Any  # false after a truncation, which still bootstraps
 
 
@@ -222,20 +249,20 @@ class ReplayBuffer:
         self.usable[(rows + self.stack - 1) % self.rows, envs] = False  # its stack has just lost its oldest frame
         self.written[envs] += 1
 
-    def stack_frames(self, rows: np.ndarray, envs: np.ndarray) -> np.ndarray:
-        steps_back = np.arange(self.stack)[::-1]
+    def stack_frames(self, rows: np.ndarray, envs: np.ndarray, count: int | None = None) -> np.ndarray:
+        steps_back = np.arange(count or self.stack)[::-1]
         stacks = self.frames[(rows[:, None] - steps_back) % self.rows, envs[:, None]]
         stacks[steps_back > self.ages[rows, envs, None]] = 0  # frames from before the episode
         return stacks
 
-    def sample(self, batch_size: int, rng: np.random.Generator) -> Batch:
+    def sample(self, batch_size: int, rng: np.random.Generator, next_frames: int | None = None) -> Batch:
         filled = self.usable[: self.written.max()]
         draws = rng.integers(filled.size, size=batch_size)
         while (unusable := ~filled.flat[draws]).any():
             draws[unusable] = rng.integers(filled.size, size=unusable.sum())
         rows, envs = slots = np.unravel_index(draws, filled.shape)
-        observations, next_observations = self.stack_frames(rows, envs), self.stack_frames((rows + 1) % self.rows, envs)
-        return Batch(observations, self.actions[slots], self.rewards[slots], next_observations, self.terminated[slots])
+        now, then = self.stack_frames(rows, envs), self.stack_frames((rows + 1) % self.rows, envs, next_frames)
+        return Batch(now, self.actions[slots], self.rewards[slots], then, self.terminated[slots])
 
 
 class QNetwork(nn.Module):
@@ -287,6 +314,8 @@ class Agent:
         self.state = State(params, jax.tree.map(jnp.copy, params), optimizer.init(params))
 
         def update(state: State, batch: Batch) -> tuple[State, dict[str, jax.Array]]:
+            frames = jnp.concatenate([batch.observations, batch.next_observations], 1)
+            batch = batch._replace(next_observations=frames[:, -batch.observations.shape[1] :])
             loss_and_gradients = jax.value_and_grad(partial(td_loss, args, network), has_aux=True)
             (loss, q_values), gradients = loss_and_gradients(state.policy, state.target, batch)
             changes, optimizer_state = optimizer.update(gradients, state.optimizer)
@@ -337,7 +366,7 @@ def train(args: Args, envs: Any, agent: Agent, buffer: ReplayBuffer, run: "Run")
         for step in steps:  # one number for each transition just made, so the schedule ignores --num-envs
             if step > args.learning_starts and step % args.train_frequency == 0:
                 for _ in range(args.gradient_steps):
-                    run.losses |= agent.update(buffer.sample(args.batch_size, run.rng))
+                    run.losses |= agent.update(buffer.sample(args.batch_size, run.rng, next_frames=1))
                     run.updates += 1
             if step > args.learning_starts and step % args.target_network_frequency == 0:
                 agent.sync_target()
@@ -373,7 +402,7 @@ from decimal import Decimal
 from enum import Enum
 from functools import cache, cached_property
 from importlib.metadata import version
-from inspect import isclass, isfunction, ismodule, isroutine, signature
+from inspect import getmembers, isclass, isfunction, ismodule, isroutine, signature
 from io import StringIO
 from operator import attrgetter
 from pathlib import PurePath
@@ -381,6 +410,7 @@ from tempfile import TemporaryDirectory
 from typing import Annotated, BinaryIO, NoReturn, Protocol, get_type_hints
 
 import flax.linen
+import lz4.block
 import psutil
 import pydantic
 import safetensors
@@ -537,7 +567,7 @@ class Script:
     train(args, envs, agent, buffer, run)
                                    loops while `run.continues()`, and calls `run.advance` after each vector step
     ReplayBuffer(args, observation_space, action_space)
-                                   optional; without it, `buffer` is None
+                                   optional, and may be named Rollout; without it, `buffer` is None
     to_env_actions(actions, space) optional; turns a batch of the agent's actions into the environment's
 
     A script for images also has `atari_game(env_id)`, `make_pixel_env(args)` and EVAL_EPSILON. The annotation of the
@@ -550,6 +580,7 @@ class Script:
     ranges: Mapping[str, Any]  # for each flag, a type with rules
     stock: Collection[str]  # fingerprints of this algorithm as we have shipped it; none if it is a user's
     watchers: Collection[Callable] = ()  # each is made from the script and its flags, and sees rewards and episode ends
+    packer: Callable | None = None  # makes the buffer with --compress-frames
 
     def __getitem__(self, name: str) -> Any:
         return self.names[name]
@@ -953,6 +984,20 @@ def restore_container(script: Script, live: Any, layout: Layout, path: str, arra
     return deque(items, layout["maxlen"]) if kind is deque else kind(items)
 
 
+# ---- threads: When more threads slow an update down.
+
+
+def batch_size_of(args: Flags) -> int:
+    """Transitions in an update: as a flag gives it, or else a rollout's share."""
+    rollout = args.num_envs * getattr(args, "num_steps", 1)
+    return getattr(args, "batch_size", rollout // max(getattr(args, "num_minibatches", 1), 1))
+
+
+def is_small(args: Flags) -> bool:
+    """Whether an update is so little work that handing parts of it to other threads costs more than it saves."""
+    return hasattr(args, "hidden_sizes") and batch_size_of(args) * max(args.hidden_sizes, default=0) ** 2 < 4e6
+
+
 # ---- memory: How much memory a run may take, and the refusal of flags that need more.
 
 WORKER_BYTES = 50e6  # the least that a process with NumPy and Gymnasium takes
@@ -982,19 +1027,23 @@ def check_memory(what: str, size: float, advice: str) -> None:
         raise BadInput(f"{what} exceeds {whose} {limit / 1e9:.1f} GB of memory; {advice}")
 
 
-def make_buffer(script: Script, args: Flags, observation_space: Any, action_space: Any) -> tuple[Any, float]:
+def make_buffer(script: Script, args: Flags, spaces: tuple[Any, Any], observation: Any) -> tuple[Any, float]:
     """The buffer, if there is one, and its bytes. Pages are taken only as it fills, so its size is checked here."""
-    batch = getattr(args, "batch_size", 1) * math.prod(observation_space.shape) * BATCH_COPIES
-    check_memory("a batch", batch, "lower --batch-size")
-    if "ReplayBuffer" not in script.names:
+    batch = batch_size_of(args) * math.prod(spaces[0].shape) * BATCH_COPIES
+    check_memory("a batch", batch, "lower --batch-size" if hasattr(args, "batch_size") else "lower --num-envs")
+    if (kind := script.names.get("ReplayBuffer") or script.names.get("Rollout")) is None:
         return None, 0
-    slots = getattr(args, "buffer_size", args.num_envs)
-    check_memory("the buffer", slots, "lower --buffer-size")  # beyond that, NumPy cannot even describe the arrays
-    buffer, size = None, math.inf
+    slots = getattr(args, "buffer_size", args.num_envs * getattr(args, "num_steps", 1))
+    advice = "lower --buffer-size" if hasattr(args, "buffer_size") else "lower --num-envs or --num-steps"
+    check_memory("the buffer", slots, advice)  # beyond that, NumPy cannot even describe the arrays
+    buffer, size, compressed = None, math.inf, getattr(args, "compress_frames", None)
     with suppress(MemoryError):
-        buffer = script["ReplayBuffer"](args, observation_space, action_space)
-        size = sum(array.nbytes for array in Snapshot(script, {"buffer": buffer}).arrays.values())
-    check_memory("the buffer", size, "lower --buffer-size")
+        if compressed and script.packer:
+            buffer, size = script.packer(lambda space: kind(args, space, spaces[1]), spaces[0], observation)
+        else:
+            buffer, size = kind(args, *spaces), 0
+        size += sum(array.nbytes for array in Snapshot(script, {"buffer": buffer}).arrays.values())
+    check_memory("the buffer", size, advice + ", or pass --compress-frames" * (compressed is False))
     if slots < args.num_envs:
         raise BadInput(f"--buffer-size must be {args.num_envs} or more with --num-envs {args.num_envs}")
     return buffer, size
@@ -1226,9 +1275,20 @@ LATER_FLAGS: dict[str, Any] = {
     "eval_frequency": 0,
     "stop_at_return": None,
     "init_from": None,
+    **dict.fromkeys(["auto_fire", "compress_frames", "bfloat16"], False),
+    **dict.fromkeys(["noisy", "double_q", "dueling"], True),
 }
+# A user's script may have a flag of such a name too. These values hold only for runs that have the flag beside them.
+BESIDE = dict.fromkeys(["auto_fire", "compress_frames", "bfloat16"], "screen_size")
+BESIDE |= dict.fromkeys(["noisy", "double_q", "dueling"], "noisy_std")
 AS_MADE = LATER_FLAGS | {"torch_deterministic": True}  # which only the torch scripts had
 RECORD_FIELDS = {"status": Literal["running", "finished", "interrupted", "failed"], "tags": list[str], "wandb_id": str}
+
+
+def as_made(config: Mapping[str, Any]) -> dict[str, Any]:
+    """The flags that a stored run is too old to have, with the values that it was made with."""
+    lacking = {name: value for name, value in AS_MADE.items() if name not in config}
+    return {name: value for name, value in lacking.items() if name not in BESIDE or BESIDE[name] in config}
 
 
 def to_json(value: Any) -> Any:
@@ -1294,7 +1354,8 @@ def stored_args(script: Script, stored: dict[str, Any], env: Any = None, given: 
         raise BadInput(f"it has format {stored['format']} and this script reads {FORMAT}; use a newer script")
     if read_field(stored, "script", str) != script.name:
         raise BadInput(f"it was written by {stored['script']}.py; use that script")
-    config = AS_MADE | read_field(stored, "config", dict)
+    config = read_field(stored, "config", dict)
+    config = as_made(config) | config
     if "spaces" not in stored and "keep_checkpoint" not in config:
         raise BadInput("it was written by the short edition, which saves no model and no checkpoint")
     if env is not None and read_field(stored, "spaces", str) != describe_spaces(env):
@@ -1455,10 +1516,15 @@ def split_model(arrays: Arrays) -> tuple[Arrays, Normalizer | None]:
 
 
 class NormalizedAgent:
-    """What the loop gets in place of the agent. In a batch, each field whose name ends in `observations` is changed."""
+    """What the loop gets in place of the agent. It standardises what `act` is given, the first argument of any other
+    method that names it `observations`, and each field of `update`'s batch whose name ends in that.
+    """
 
     def __init__(self, agent: Any, normalizer: Normalizer) -> None:
         vars(self).update(_agent=agent, _normalizer=normalizer)
+        for name, function in getmembers(type(agent), isfunction):
+            if name == "act" or list(signature(function).parameters)[1:2] == ["observations"]:
+                vars(self)[name] = partial(self._call, name)
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._agent, name)
@@ -1466,8 +1532,8 @@ class NormalizedAgent:
     def __setattr__(self, name: str, value: Any) -> None:
         setattr(self._agent, name, value)
 
-    def act(self, observations: np.ndarray, *others: Any, **named: Any) -> Any:
-        return self._agent.act(self._normalizer(observations), *others, **named)
+    def _call(self, method: str, /, observations: np.ndarray, *others: Any, **named: Any) -> Any:
+        return getattr(self._agent, method)(self._normalizer(observations), *others, **named)
 
     def update(self, batch: Any, *others: Any, **named: Any) -> Any:
         names = [name for name in getattr(batch, "_fields", ()) if name.endswith("observations")]
@@ -2207,8 +2273,9 @@ def with_source_flags(script: Script, args: Flags, given: Collection[str]) -> Fl
         changes["normalize_observations"] = True
     elif getattr(args, "normalize_observations", False):
         raise BadInput(f"{args.init_from} was trained on raw observations; drop --normalize-observations")
-    if hasattr(args, "end_e") and "start_e" not in given and args.start_e == default_flags(script).get("start_e"):
-        changes["start_e"] = args.end_e
+    if hasattr(args, "end_e") and "start_e" not in given and "start_e" in (defaults := default_flags(script)):
+        unset = replace(args, start_e=defaults["start_e"])  # Args may work it out from other flags
+        changes |= {"start_e": args.end_e} if args.start_e == unset.start_e else {}
     return replace(args, **changes)
 
 
@@ -2257,12 +2324,12 @@ COMPILING_S = 2.0  # a first update that takes longer says why
 
 
 class Training:
-    """`env` gives the spaces. Nothing is written to disk until all the rest has been built."""
+    """`env` gives the spaces, and showed `observation`. Nothing is written to disk until all the rest is built."""
 
-    def __init__(self, script: Script, args: Flags, device: str, env: Any, stack: ExitStack) -> None:
+    def __init__(self, script: Script, args: Flags, device: str, env: Any, observation: Any, stack: ExitStack) -> None:
         self.script, self.args = script, args
         spaces = agent_spaces(script, args, env)
-        self.buffer, size = make_buffer(script, args, *spaces)
+        self.buffer, size = make_buffer(script, args, spaces, observation)
         random.seed(args.seed)  # here, so that what the checks drew changes nothing
         np.random.seed(args.seed)
         self.envs = script["make_envs"](args)
@@ -2273,6 +2340,7 @@ class Training:
         header = make_header(script, args, env)
         features = gym.spaces.flatdim(env.observation_space) if getattr(args, "normalize_observations", False) else 0
         self.learner = Learner(script, self.agent, self.buffer, fresh_normalizer(features) if features else None)
+        stack.callback(self.drop_buffer)
         self.run = run = Run(script, args, header, self.learner, stack)
 
         run.record = {"tags": tags_of(args), "wandb_id": os.urandom(8).hex()}
@@ -2296,6 +2364,10 @@ class Training:
             lock_folder(run.folder, stack, wait_s=10)  # a sweep may be looking at it
             self.copy_script()
         say(f"device {device}, observations {spaces[0].shape}, buffer {size / 1e9:.3g} GB")
+
+    def drop_buffer(self) -> None:
+        """A run's objects refer to each other, so a program's next run would find these gigabytes still taken."""
+        self.buffer = self.learner.buffer = None
 
     def copy_script(self) -> None:
         if source := source_of(self.script):
@@ -2338,6 +2410,8 @@ class Training:
             agent = NormalizedAgent(self.agent, self.learner.normalizer) if self.learner.normalizer else self.agent
             loop(args, self.envs, agent, self.buffer, run)
         run.signals.work()
+        if run.global_step < self.args.num_envs * getattr(self.args, "num_steps", 0):
+            warn("nothing was learned: the run was shorter than one rollout of --num-steps times --num-envs")
         if self.args.keep_checkpoint:
             run.save_checkpoint()
         else:
@@ -2407,7 +2481,8 @@ class Training:
 # needs.
 
 
-def try_env(args: Flags, env: Any) -> None:
+def try_env(args: Flags, env: Any) -> Any:
+    """Returns the observation after that step."""
     observation, info = env.reset(seed=first_seed(args.seed, 1))
     space, masked = env.action_space, getattr(args, "action_masks", None)
     if masked is False and offered_mask(env, observation, info) is not None:
@@ -2416,11 +2491,12 @@ def try_env(args: Flags, env: Any) -> None:
         advice = "; use --normalize-observations instead" * hasattr(args, "normalize_observations")
         warn(f"a wrapper normalises observations with statistics that the model and the evaluation will lack{advice}")
     if masked:
-        env.step(from_joint(info["action_mask"].argmax(), space))
+        action = from_joint(info["action_mask"].argmax(), space)
     elif isinstance(space, gym.spaces.Box):
-        env.step((space.low / 2 + space.high / 2).astype(space.dtype) if space.is_bounded() else space.sample())
+        action = (space.low / 2 + space.high / 2).astype(space.dtype) if space.is_bounded() else space.sample()
     else:
-        env.step(from_joint(np.int64(0), space) if choices_of(space) or hasattr(space, "start") else space.sample())
+        action = from_joint(np.int64(0), space) if choices_of(space) or hasattr(space, "start") else space.sample()
+    return env.step(action)[0]
 
 
 # ---- commands: What `main` does with its flags: train, resume or evaluate.
@@ -2479,8 +2555,8 @@ def run_script(script: Script, args: Flags, given: Collection[str], train: Calla
                     try_video(env)
                 if args.eval:
                     return evaluate_model(script, args, env)
-                try_env(args, env)
-            training = Training(script, args, device, env, stack)
+                observation = try_env(args, env)
+            training = Training(script, args, device, env, observation, stack)
         training.execute(train or script["train"])
         return training.run.folder
 
@@ -2575,16 +2651,6 @@ def parse_command_line(flags: Any, words: list[str] | None = None, default: Any 
     return args, typed + [name.removeprefix("no_") for name in typed]
 
 
-# ---- threads: When more threads slow an update down.
-
-
-def is_small(args: Flags) -> bool:
-    """Whether an update is so little work that handing parts of it to other threads costs more than it saves."""
-    return (
-        hasattr(args, "hidden_sizes") and getattr(args, "batch_size", 1) * max(args.hidden_sizes, default=0) ** 2 < 4e6
-    )
-
-
 # ---- on_jax: The runtime's side of JAX.
 
 
@@ -2606,6 +2672,7 @@ class Jax:
 
     def set_up(self, args: Flags, names: dict[str, Any], stack: ExitStack) -> str:
         os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # so that several runs can share a GPU
+        np.empty(30_000_000, np.uint8)  # once glibc has freed a large block, it keeps smaller ones for reuse
         if not (args.cuda and shutil.which("nvidia-smi")):
             tune_for_cpu(args, stack)
         if not args.cuda:
@@ -2737,6 +2804,8 @@ class Pixels:
 
     def fit_flags(self, script: Script, args: Flags, given: Collection[str]) -> Flags:
         """A small grid keeps its size and its channels. But uint8 images that need no wrapper are always resized."""
+        if getattr(args, "auto_fire", False) and "use_fire_reset" in json.loads(args.env_kwargs):
+            warn("FIRE is pressed at each life's start whatever use_fire_reset says; --no-auto-fire leaves it to ALE")
         if script["atari_game"](args.env_id) or args.screen_size != default_flags(script)["screen_size"]:
             return args
         with closing(script["make_env"](args)) as env:
@@ -2796,10 +2865,97 @@ class Pixels:
         return np.array(observation if batched else observation[None]), batched
 
 
+# ---- packing: --compress-frames: a buffer's frames in lz4, behind the indexing of a plain array.
+
+PAGE_BYTES = 2**20
+
+
+@dataclass
+class PackingFlags:
+    compress_frames: bool = False  # keep the buffer's frames in lz4: a tenth of the memory on Atari, the same samples
+
+
+def packed(frame: np.ndarray) -> bytes:
+    """A frame that does not shrink stays as it is, which its length tells."""
+    raw = frame.tobytes()
+    return min(raw, lz4.block.compress(raw, store_size=False), key=len)
+
+
+class PackedFrames:
+    """Stands in for a uint8 array with a frame in each of `slots`. An index picks whole frames.
+
+    Frames are appended to pages, and a page is dropped once all of its frames are replaced, which a ring does in turn.
+    Pages are plain arrays, so a checkpoint takes them without a copy.
+    """
+
+    def __init__(self, slots: tuple[int, ...], frame_shape: tuple[int, ...]) -> None:
+        self.shape, self.frame_shape, self.frame_bytes = slots + frame_shape, frame_shape, math.prod(frame_shape)
+        self.starts = np.zeros(slots, np.int64)  # counted from the start of page 0
+        self.lengths = np.zeros(slots, np.int32)  # 0 where nothing was written
+        self.pages: dict[int, np.ndarray] = {}
+        self.tenants: dict[int, int] = {}  # how many frames each page still holds
+        self.page_bytes, self.end, self.warned = max(PAGE_BYTES, 16 * self.frame_bytes), 0, False
+
+    def __getitem__(self, index: Any) -> np.ndarray:
+        starts, lengths, parts = self.starts[index], self.lengths[index], []
+        for start, length in zip(np.ravel(starts).tolist(), np.ravel(lengths).tolist(), strict=True):
+            page, offset = divmod(start, self.page_bytes)
+            data = self.pages[page].data[offset : offset + length] if length else bytes(self.frame_bytes)
+            parts.append(data if len(data) == self.frame_bytes else lz4.block.decompress(data, self.frame_bytes))
+        return np.frombuffer(bytearray().join(parts), np.uint8).reshape(np.shape(starts) + self.frame_shape)
+
+    def __setitem__(self, index: Any, frames: Any) -> None:
+        starts, lengths = np.array(self.starts[index]), np.array(self.lengths[index])
+        frames = np.broadcast_to(np.asarray(frames, np.uint8), np.shape(starts) + self.frame_shape)
+        new = [packed(frame) for frame in frames.reshape(-1, *self.frame_shape)]
+        self.starts[index] = np.reshape([self.append(data) for data in new], np.shape(starts))
+        self.lengths[index] = np.reshape([len(data) for data in new], np.shape(starts))
+        for start in set(np.extract(lengths, starts).tolist()):
+            self.release(start // self.page_bytes)
+
+    def append(self, data: bytes) -> int:
+        if self.end % self.page_bytes + len(data) > self.page_bytes:
+            self.end += -self.end % self.page_bytes
+        page, offset = divmod(start := self.end, self.page_bytes)
+        if page not in self.pages:
+            self.pages[page], self.tenants[page] = np.zeros(self.page_bytes, np.uint8), 0
+            self.check_growth(page)
+        self.pages[page].data[offset : offset + len(data)] = data
+        self.tenants[page] += 1
+        self.end += len(data)
+        return start
+
+    def release(self, page: int) -> None:
+        self.tenants[page] -= 1
+        if not self.tenants[page]:
+            del self.pages[page], self.tenants[page]
+
+    def check_growth(self, page: int) -> None:
+        """The first frames may have been no guide to the rest."""
+        if page % 16 == 15 and not self.warned:
+            size = len(self.pages) * self.page_bytes * self.starts.size / sum(self.tenants.values())
+            limit, whose = memory_limit()
+            if size > limit:
+                warn(f"the full buffer will take about {size / 1e9:.1f} GB, above {whose} {limit / 1e9:.1f} GB")
+                self.warned = True
+
+
+def packed_buffer(make: Callable, space: Any, observation: np.ndarray) -> tuple[Any, float]:
+    """The buffer, and the bytes that its frames will take if they pack like the newest one of `observation`.
+
+    It is made for frames without pixels, since a small machine would refuse even to reserve the plain array.
+    """
+    buffer = make(gym.spaces.Box(0, 255, (space.shape[0], 0), np.uint8))
+    if [name for name, part in vars(buffer).items() if isinstance(part, np.ndarray) and not part.size] != ["frames"]:
+        raise BadInput("--compress-frames needs a buffer that keeps its images in one array, named frames")
+    buffer.frames = PackedFrames(buffer.frames.shape[:-1], space.shape[1:])
+    return buffer, buffer.frames.starts.size * len(packed(observation[-1]))
+
+
 # ---- main: The algorithm and the runtime, joined.
 
 __all__ = ["Args", "load_policy", "main", "make_envs"]
-Args = with_flags(Args, ServiceFlags, RunFlags, JaxFlags, WrapperFlags, GoalFlags)
+Args = with_flags(Args, ServiceFlags, RunFlags, JaxFlags, WrapperFlags, GoalFlags, PackingFlags)
 RANGES = {
     "num_envs": at_most(Count, 16_384),
     "screen_size": at_most(Sizes, 4_096),
@@ -2825,8 +2981,8 @@ SCRIPT_FOR = {
     ("images", "Discrete"): "dqn_atari_jax.py",
     ("vectors", "Box"): "sac_continuous_jax.py",
 }
-STOCK = ["982d9fa64c8b8510", "7ca5b4eb9b88ec9a"]
-runtime = Script(globals(), Jax(), Pixels(), RANGES, STOCK, [])
+STOCK = ["0169e4de78f25f78", "7ca5b4eb9b88ec9a"]
+runtime = Script(globals(), Jax(), Pixels(), RANGES, STOCK, [], packed_buffer)
 make_checked_env = EnvMaker(make_env, runtime.view, actions_taken_by(Agent), SCRIPT_FOR)
 make_joined_envs = make_envs
 

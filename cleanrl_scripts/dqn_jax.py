@@ -274,7 +274,7 @@ from decimal import Decimal
 from enum import Enum
 from functools import cache, cached_property
 from importlib.metadata import version
-from inspect import isclass, isfunction, ismodule, isroutine, signature
+from inspect import getmembers, isclass, isfunction, ismodule, isroutine, signature
 from io import StringIO
 from operator import attrgetter
 from pathlib import PurePath
@@ -437,7 +437,7 @@ class Script:
     train(args, envs, agent, buffer, run)
                                    loops while `run.continues()`, and calls `run.advance` after each vector step
     ReplayBuffer(args, observation_space, action_space)
-                                   optional; without it, `buffer` is None
+                                   optional, and may be named Rollout; without it, `buffer` is None
     to_env_actions(actions, space) optional; turns a batch of the agent's actions into the environment's
 
     A script for images also has `atari_game(env_id)`, `make_pixel_env(args)` and EVAL_EPSILON. The annotation of the
@@ -450,6 +450,7 @@ class Script:
     ranges: Mapping[str, Any]  # for each flag, a type with rules
     stock: Collection[str]  # fingerprints of this algorithm as we have shipped it; none if it is a user's
     watchers: Collection[Callable] = ()  # each is made from the script and its flags, and sees rewards and episode ends
+    packer: Callable | None = None  # makes the buffer with --compress-frames
 
     def __getitem__(self, name: str) -> Any:
         return self.names[name]
@@ -853,6 +854,20 @@ def restore_container(script: Script, live: Any, layout: Layout, path: str, arra
     return deque(items, layout["maxlen"]) if kind is deque else kind(items)
 
 
+# ---- threads: When more threads slow an update down.
+
+
+def batch_size_of(args: Flags) -> int:
+    """Transitions in an update: as a flag gives it, or else a rollout's share."""
+    rollout = args.num_envs * getattr(args, "num_steps", 1)
+    return getattr(args, "batch_size", rollout // max(getattr(args, "num_minibatches", 1), 1))
+
+
+def is_small(args: Flags) -> bool:
+    """Whether an update is so little work that handing parts of it to other threads costs more than it saves."""
+    return hasattr(args, "hidden_sizes") and batch_size_of(args) * max(args.hidden_sizes, default=0) ** 2 < 4e6
+
+
 # ---- memory: How much memory a run may take, and the refusal of flags that need more.
 
 WORKER_BYTES = 50e6  # the least that a process with NumPy and Gymnasium takes
@@ -882,19 +897,23 @@ def check_memory(what: str, size: float, advice: str) -> None:
         raise BadInput(f"{what} exceeds {whose} {limit / 1e9:.1f} GB of memory; {advice}")
 
 
-def make_buffer(script: Script, args: Flags, observation_space: Any, action_space: Any) -> tuple[Any, float]:
+def make_buffer(script: Script, args: Flags, spaces: tuple[Any, Any], observation: Any) -> tuple[Any, float]:
     """The buffer, if there is one, and its bytes. Pages are taken only as it fills, so its size is checked here."""
-    batch = getattr(args, "batch_size", 1) * math.prod(observation_space.shape) * BATCH_COPIES
-    check_memory("a batch", batch, "lower --batch-size")
-    if "ReplayBuffer" not in script.names:
+    batch = batch_size_of(args) * math.prod(spaces[0].shape) * BATCH_COPIES
+    check_memory("a batch", batch, "lower --batch-size" if hasattr(args, "batch_size") else "lower --num-envs")
+    if (kind := script.names.get("ReplayBuffer") or script.names.get("Rollout")) is None:
         return None, 0
-    slots = getattr(args, "buffer_size", args.num_envs)
-    check_memory("the buffer", slots, "lower --buffer-size")  # beyond that, NumPy cannot even describe the arrays
-    buffer, size = None, math.inf
+    slots = getattr(args, "buffer_size", args.num_envs * getattr(args, "num_steps", 1))
+    advice = "lower --buffer-size" if hasattr(args, "buffer_size") else "lower --num-envs or --num-steps"
+    check_memory("the buffer", slots, advice)  # beyond that, NumPy cannot even describe the arrays
+    buffer, size, compressed = None, math.inf, getattr(args, "compress_frames", None)
     with suppress(MemoryError):
-        buffer = script["ReplayBuffer"](args, observation_space, action_space)
-        size = sum(array.nbytes for array in Snapshot(script, {"buffer": buffer}).arrays.values())
-    check_memory("the buffer", size, "lower --buffer-size")
+        if compressed and script.packer:
+            buffer, size = script.packer(lambda space: kind(args, space, spaces[1]), spaces[0], observation)
+        else:
+            buffer, size = kind(args, *spaces), 0
+        size += sum(array.nbytes for array in Snapshot(script, {"buffer": buffer}).arrays.values())
+    check_memory("the buffer", size, advice + ", or pass --compress-frames" * (compressed is False))
     if slots < args.num_envs:
         raise BadInput(f"--buffer-size must be {args.num_envs} or more with --num-envs {args.num_envs}")
     return buffer, size
@@ -1126,9 +1145,20 @@ LATER_FLAGS: dict[str, Any] = {
     "eval_frequency": 0,
     "stop_at_return": None,
     "init_from": None,
+    **dict.fromkeys(["auto_fire", "compress_frames", "bfloat16"], False),
+    **dict.fromkeys(["noisy", "double_q", "dueling"], True),
 }
+# A user's script may have a flag of such a name too. These values hold only for runs that have the flag beside them.
+BESIDE = dict.fromkeys(["auto_fire", "compress_frames", "bfloat16"], "screen_size")
+BESIDE |= dict.fromkeys(["noisy", "double_q", "dueling"], "noisy_std")
 AS_MADE = LATER_FLAGS | {"torch_deterministic": True}  # which only the torch scripts had
 RECORD_FIELDS = {"status": Literal["running", "finished", "interrupted", "failed"], "tags": list[str], "wandb_id": str}
+
+
+def as_made(config: Mapping[str, Any]) -> dict[str, Any]:
+    """The flags that a stored run is too old to have, with the values that it was made with."""
+    lacking = {name: value for name, value in AS_MADE.items() if name not in config}
+    return {name: value for name, value in lacking.items() if name not in BESIDE or BESIDE[name] in config}
 
 
 def to_json(value: Any) -> Any:
@@ -1194,7 +1224,8 @@ def stored_args(script: Script, stored: dict[str, Any], env: Any = None, given: 
         raise BadInput(f"it has format {stored['format']} and this script reads {FORMAT}; use a newer script")
     if read_field(stored, "script", str) != script.name:
         raise BadInput(f"it was written by {stored['script']}.py; use that script")
-    config = AS_MADE | read_field(stored, "config", dict)
+    config = read_field(stored, "config", dict)
+    config = as_made(config) | config
     if "spaces" not in stored and "keep_checkpoint" not in config:
         raise BadInput("it was written by the short edition, which saves no model and no checkpoint")
     if env is not None and read_field(stored, "spaces", str) != describe_spaces(env):
@@ -1355,10 +1386,15 @@ def split_model(arrays: Arrays) -> tuple[Arrays, Normalizer | None]:
 
 
 class NormalizedAgent:
-    """What the loop gets in place of the agent. In a batch, each field whose name ends in `observations` is changed."""
+    """What the loop gets in place of the agent. It standardises what `act` is given, the first argument of any other
+    method that names it `observations`, and each field of `update`'s batch whose name ends in that.
+    """
 
     def __init__(self, agent: Any, normalizer: Normalizer) -> None:
         vars(self).update(_agent=agent, _normalizer=normalizer)
+        for name, function in getmembers(type(agent), isfunction):
+            if name == "act" or list(signature(function).parameters)[1:2] == ["observations"]:
+                vars(self)[name] = partial(self._call, name)
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._agent, name)
@@ -1366,8 +1402,8 @@ class NormalizedAgent:
     def __setattr__(self, name: str, value: Any) -> None:
         setattr(self._agent, name, value)
 
-    def act(self, observations: np.ndarray, *others: Any, **named: Any) -> Any:
-        return self._agent.act(self._normalizer(observations), *others, **named)
+    def _call(self, method: str, /, observations: np.ndarray, *others: Any, **named: Any) -> Any:
+        return getattr(self._agent, method)(self._normalizer(observations), *others, **named)
 
     def update(self, batch: Any, *others: Any, **named: Any) -> Any:
         names = [name for name in getattr(batch, "_fields", ()) if name.endswith("observations")]
@@ -2107,8 +2143,9 @@ def with_source_flags(script: Script, args: Flags, given: Collection[str]) -> Fl
         changes["normalize_observations"] = True
     elif getattr(args, "normalize_observations", False):
         raise BadInput(f"{args.init_from} was trained on raw observations; drop --normalize-observations")
-    if hasattr(args, "end_e") and "start_e" not in given and args.start_e == default_flags(script).get("start_e"):
-        changes["start_e"] = args.end_e
+    if hasattr(args, "end_e") and "start_e" not in given and "start_e" in (defaults := default_flags(script)):
+        unset = replace(args, start_e=defaults["start_e"])  # Args may work it out from other flags
+        changes |= {"start_e": args.end_e} if args.start_e == unset.start_e else {}
     return replace(args, **changes)
 
 
@@ -2157,12 +2194,12 @@ COMPILING_S = 2.0  # a first update that takes longer says why
 
 
 class Training:
-    """`env` gives the spaces. Nothing is written to disk until all the rest has been built."""
+    """`env` gives the spaces, and showed `observation`. Nothing is written to disk until all the rest is built."""
 
-    def __init__(self, script: Script, args: Flags, device: str, env: Any, stack: ExitStack) -> None:
+    def __init__(self, script: Script, args: Flags, device: str, env: Any, observation: Any, stack: ExitStack) -> None:
         self.script, self.args = script, args
         spaces = agent_spaces(script, args, env)
-        self.buffer, size = make_buffer(script, args, *spaces)
+        self.buffer, size = make_buffer(script, args, spaces, observation)
         random.seed(args.seed)  # here, so that what the checks drew changes nothing
         np.random.seed(args.seed)
         self.envs = script["make_envs"](args)
@@ -2173,6 +2210,7 @@ class Training:
         header = make_header(script, args, env)
         features = gym.spaces.flatdim(env.observation_space) if getattr(args, "normalize_observations", False) else 0
         self.learner = Learner(script, self.agent, self.buffer, fresh_normalizer(features) if features else None)
+        stack.callback(self.drop_buffer)
         self.run = run = Run(script, args, header, self.learner, stack)
 
         run.record = {"tags": tags_of(args), "wandb_id": os.urandom(8).hex()}
@@ -2196,6 +2234,10 @@ class Training:
             lock_folder(run.folder, stack, wait_s=10)  # a sweep may be looking at it
             self.copy_script()
         say(f"device {device}, observations {spaces[0].shape}, buffer {size / 1e9:.3g} GB")
+
+    def drop_buffer(self) -> None:
+        """A run's objects refer to each other, so a program's next run would find these gigabytes still taken."""
+        self.buffer = self.learner.buffer = None
 
     def copy_script(self) -> None:
         if source := source_of(self.script):
@@ -2238,6 +2280,8 @@ class Training:
             agent = NormalizedAgent(self.agent, self.learner.normalizer) if self.learner.normalizer else self.agent
             loop(args, self.envs, agent, self.buffer, run)
         run.signals.work()
+        if run.global_step < self.args.num_envs * getattr(self.args, "num_steps", 0):
+            warn("nothing was learned: the run was shorter than one rollout of --num-steps times --num-envs")
         if self.args.keep_checkpoint:
             run.save_checkpoint()
         else:
@@ -2307,7 +2351,8 @@ class Training:
 # needs.
 
 
-def try_env(args: Flags, env: Any) -> None:
+def try_env(args: Flags, env: Any) -> Any:
+    """Returns the observation after that step."""
     observation, info = env.reset(seed=first_seed(args.seed, 1))
     space, masked = env.action_space, getattr(args, "action_masks", None)
     if masked is False and offered_mask(env, observation, info) is not None:
@@ -2316,11 +2361,12 @@ def try_env(args: Flags, env: Any) -> None:
         advice = "; use --normalize-observations instead" * hasattr(args, "normalize_observations")
         warn(f"a wrapper normalises observations with statistics that the model and the evaluation will lack{advice}")
     if masked:
-        env.step(from_joint(info["action_mask"].argmax(), space))
+        action = from_joint(info["action_mask"].argmax(), space)
     elif isinstance(space, gym.spaces.Box):
-        env.step((space.low / 2 + space.high / 2).astype(space.dtype) if space.is_bounded() else space.sample())
+        action = (space.low / 2 + space.high / 2).astype(space.dtype) if space.is_bounded() else space.sample()
     else:
-        env.step(from_joint(np.int64(0), space) if choices_of(space) or hasattr(space, "start") else space.sample())
+        action = from_joint(np.int64(0), space) if choices_of(space) or hasattr(space, "start") else space.sample()
+    return env.step(action)[0]
 
 
 # ---- commands: What `main` does with its flags: train, resume or evaluate.
@@ -2379,8 +2425,8 @@ def run_script(script: Script, args: Flags, given: Collection[str], train: Calla
                     try_video(env)
                 if args.eval:
                     return evaluate_model(script, args, env)
-                try_env(args, env)
-            training = Training(script, args, device, env, stack)
+                observation = try_env(args, env)
+            training = Training(script, args, device, env, observation, stack)
         training.execute(train or script["train"])
         return training.run.folder
 
@@ -2475,16 +2521,6 @@ def parse_command_line(flags: Any, words: list[str] | None = None, default: Any 
     return args, typed + [name.removeprefix("no_") for name in typed]
 
 
-# ---- threads: When more threads slow an update down.
-
-
-def is_small(args: Flags) -> bool:
-    """Whether an update is so little work that handing parts of it to other threads costs more than it saves."""
-    return (
-        hasattr(args, "hidden_sizes") and getattr(args, "batch_size", 1) * max(args.hidden_sizes, default=0) ** 2 < 4e6
-    )
-
-
 # ---- on_jax: The runtime's side of JAX.
 
 
@@ -2506,6 +2542,7 @@ class Jax:
 
     def set_up(self, args: Flags, names: dict[str, Any], stack: ExitStack) -> str:
         os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # so that several runs can share a GPU
+        np.empty(30_000_000, np.uint8)  # once glibc has freed a large block, it keeps smaller ones for reuse
         if not (args.cuda and shutil.which("nvidia-smi")):
             tune_for_cpu(args, stack)
         if not args.cuda:

@@ -25,8 +25,12 @@ ROOT = Path(__file__).parent.parent
 DQN = ["dqn", "dqn_jax", "dqn_atari", "dqn_atari_jax"]
 RAINBOW = ["rainbow", "rainbow_atari"]
 SAC = ["sac_continuous", "sac_continuous_jax"]
-ALL = DQN + RAINBOW + SAC
+PQN, TD3 = ["pqn", "pqn_atari"], ["td3_continuous"]
+RELEASED = DQN + RAINBOW + SAC
+REPLAYING, CONTINUOUS = RELEASED + TD3, SAC + TD3
+ALL = REPLAYING + PQN
 PIXEL = [name for name in ALL if "atari" in name]
+REPLAYING_PIXELS = [name for name in PIXEL if name in REPLAYING]
 FLAT = [name for name in ALL if name not in PIXEL]
 TORCH = [name for name in ALL if "jax" not in name]
 # The runtime is tested on `dqn`, and on these where the framework or the kind of observation matters.
@@ -71,7 +75,10 @@ def edited(name, *changes, to="mine"):
 
 def tiny_flags(name, toy=None, **flags):
     """Flags for a run of about a second on the toy environment; `toy` holds that environment's settings."""
-    spaces = {"observation": [36, 36] if name in PIXEL else "vector", "action": "box" if name in SAC else "discrete"}
+    spaces = {
+        "observation": [36, 36] if name in PIXEL else "vector",
+        "action": "box" if name in CONTINUOUS else "discrete",
+    }
     defaults = {
         "env_id": "toy_envs:Toy-v0",
         "env_kwargs": "{}" if "env_id" in flags and not toy else json.dumps(spaces | (toy or {})),
@@ -82,6 +89,9 @@ def tiny_flags(name, toy=None, **flags):
         "target_network_frequency": 2 if name in SAC else 30,
         "buffer_size": 1000,
         "batch_size": 8,
+        "num_steps": 5,
+        "update_epochs": 1,
+        "num_minibatches": 1,
         "eval_episodes": 1,
         "hidden_sizes": (16, 16),
         "screen_size": (36, 36),

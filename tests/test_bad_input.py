@@ -5,7 +5,7 @@ from pathlib import Path
 
 import gymnasium as gym
 import pytest
-from harness import ALL, DQN, FRAMEWORKS, PIXEL, RAINBOW, SAC, each, edited, exits, script, train
+from harness import DQN, FRAMEWORKS, PIXEL, RAINBOW, REPLAYING, SAC, each, edited, exits, script, train
 from safetensors import safe_open
 from safetensors.numpy import load_file, save_file
 
@@ -17,7 +17,7 @@ CASES = [
     (ONE, {"seed": -1}, "--seed"),
     (ONE, {"train_frequency": 0}, "--train-frequency"),
     (ONE, {"checkpoint_seconds": -1}, "--checkpoint-seconds"),
-    (ALL, {"buffer_size": 3}, "--buffer-size must be"),
+    (REPLAYING, {"buffer_size": 3}, "--buffer-size must be"),
     (ONE, {"buffer_size": 10**13}, "memory; lower --buffer-size"),
     (ONE, {"buffer_size": 10**30}, "memory; lower --buffer-size"),
     (ONE, {"env_kwargs": "[1]"}, "--env-kwargs must be a JSON object"),

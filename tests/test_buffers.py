@@ -5,7 +5,19 @@ from collections import Counter
 import numpy as np
 import pytest
 from gymnasium.spaces import Box, Discrete
-from harness import ALL, FLAT, PIXEL, RAINBOW, SAC, each, script, spy, tiny_args, train
+from harness import (
+    CONTINUOUS,
+    FLAT,
+    PIXEL,
+    RAINBOW,
+    REPLAYING,
+    REPLAYING_PIXELS,
+    each,
+    script,
+    spy,
+    tiny_args,
+    train,
+)
 from stable_baselines3.common.buffers import ReplayBuffer as OracleBuffer
 
 
@@ -19,7 +31,7 @@ class World:
         self.args = tiny_args(name, num_envs=num_envs, buffer_size=rows * num_envs, **flags)
         self.n_step = getattr(self.args, "n_step", 1)
         space = Box(0, 255, (stack, *frame), np.uint8) if self.pixel else Box(0, 255, frame)
-        self.buffer = self.module.ReplayBuffer(self.args, space, Box(-1, 1, ()) if name in SAC else Discrete(2))
+        self.buffer = self.module.ReplayBuffer(self.args, space, Box(-1, 1, ()) if name in CONTINUOUS else Discrete(2))
         self.history = [[] for _ in range(num_envs)]
         self.slots_used, self.count = np.zeros(num_envs, int), 0
         self.restart()
@@ -56,7 +68,7 @@ class World:
         elif self.name in RAINBOW:
             self.buffer.add(self.observations, actions, rewards, following, terminated, ended)
         else:
-            actions = actions[:, None] if self.name in SAC else actions
+            actions = actions[:, None] if self.name in CONTINUOUS else actions
             self.buffer.add(self.module.Batch(self.observations, actions, rewards, following, terminated))
         self.slots_used += 1 + ended * self.pixel
         self.observations = shown
@@ -91,7 +103,7 @@ class World:
         return list(zip(batch.actions.ravel().astype(int).tolist(), zip(*columns, strict=True), strict=True))
 
 
-@each(ALL)
+@each(REPLAYING)
 @pytest.mark.parametrize("seed", range(6))
 def test_samples_equal_those_of_a_naive_buffer(name, seed):
     rng = np.random.default_rng(seed)
@@ -170,7 +182,7 @@ def test_the_sum_tree_stays_exact_and_never_finds_an_empty_slot(name):
     assert leaves[world.buffer.tree.find(np.array([0, 1, 1.001]))].all()
 
 
-@each([name for name in FLAT if name not in RAINBOW])
+@each([name for name in FLAT if name in REPLAYING and name not in RAINBOW])
 def test_the_flat_buffer_agrees_with_stable_baselines3(name):
     rng = np.random.default_rng(0)
     world = World(name, rng, num_envs=3, rows=7, gamma=1.0)
@@ -190,7 +202,7 @@ def test_the_flat_buffer_agrees_with_stable_baselines3(name):
         assert all(np.all(mine == other.numpy()) for mine, other in zip(ours[action], expected, strict=True))
 
 
-@each(ALL)
+@each(REPLAYING)
 @pytest.mark.slow
 def test_the_true_final_observation_is_stored_when_the_env_reuses_its_array(name, monkeypatch, cwd):
     calls = spy(monkeypatch, script(name), "train")
@@ -201,7 +213,7 @@ def test_the_true_final_observation_is_stored_when_the_env_reuses_its_array(name
     assert set(zip(before, after, strict=True)) == {(0, 1), (1, 2), (2, 3), (3, 4), (4, 5)}
 
 
-@each(PIXEL)
+@each(REPLAYING_PIXELS)
 @pytest.mark.parametrize("num_envs", [1, 8, 64, 1000])
 def test_a_million_atari_frames_are_stored_once(name, num_envs):
     module = script(name)

@@ -25,7 +25,7 @@ def test_the_losses_trace_as_whole_graphs(name, monkeypatch, cwd):
 
     monkeypatch.setattr(script(name).torch, "compile", lambda loss: real(loss, backend=backend, fullgraph=True))
     check_against_eager(name)
-    assert len(traced) == (3 if "sac" in name else 1)
+    assert len(traced) == ({"sac_continuous": 3, "td3_continuous": 2}.get(name, 1))
 
 
 @pytest.mark.on_request

@@ -79,6 +79,8 @@ def test_a_scripts_command_runs_with_a_tiny_budget(name, flags, monkeypatch, cap
     else:
         tiny = {"num_envs": 1, "total_timesteps": 40, "learning_starts": 30, "buffer_size": 100, "batch_size": 2}
         tiny |= {"train_frequency": 5, "gradient_steps": 1}
+        if "pqn" in name:
+            tiny = {"num_envs": 1, "total_timesteps": 40, "num_steps": 20, "num_minibatches": 1, "update_epochs": 1}
         assert record(script(name).main(replace(args, **tiny, eval_episodes=1)))["updates"] == 2
 
 
@@ -117,6 +119,16 @@ def test_the_deployment_snippet_takes_a_step(monkeypatch):
     (snippet,) = blocks(ROOT / "docs" / "runs.md", "python")
     exec(snippet, names := {})
     assert names["reward"] == 1
+
+
+def test_a_users_own_loop_plays_the_game_that_was_trained_on(monkeypatch, capsys):
+    flags = {"env_kwargs": '{"max_num_frames_per_episode": 400}', "total_timesteps": 8, "buffer_size": 100}
+    monkeypatch.setitem(sys.modules, "dqn_atari", module := script("dqn_atari"))
+    (snippet,) = (block for block in blocks(ROOT / "docs" / "atari.md", "python"))
+    for auto_fire in (True, False):
+        folder = module.main(module.Args(auto_fire=auto_fire, eval_episodes=0, **flags))
+        exec(snippet.replace("path/to/run", str(folder)), names := {})
+        assert isinstance(names["envs"], module.AutoFire) == auto_fire and names["truncated"][0]
 
 
 def test_the_corridor_goes_from_training_to_onnx(capsys):

@@ -10,28 +10,45 @@ from pathlib import Path
 from types import ModuleType
 
 import pytest
-from harness import ALL, FRAMEWORKS, PIXEL, ROOT, SAC, each, record, scalars, script, short, tiny_flags, train
+from harness import (
+    ALL,
+    CONTINUOUS,
+    FRAMEWORKS,
+    PIXEL,
+    RELEASED,
+    REPLAYING_PIXELS,
+    ROOT,
+    each,
+    record,
+    scalars,
+    script,
+    short,
+    tiny_flags,
+    train,
+)
 
 from cleanrl_scripts import bundle
 from cleanrl_scripts.runtime.source import MARK
 
-LINES = {"dqn": 275, "dqn_jax": 300, "dqn_atari": 400, "dqn_atari_jax": 420, "rainbow": 445, "rainbow_atari": 560}
-LINES |= {"sac_continuous": 340, "sac_continuous_jax": 360}
+LINES = {"dqn": 275, "dqn_jax": 300, "dqn_atari": 430, "dqn_atari_jax": 425, "rainbow": 460, "rainbow_atari": 600}
+LINES |= {"sac_continuous": 340, "sac_continuous_jax": 360, "pqn": 280, "pqn_atari": 365, "td3_continuous": 300}
 TRAITS = {
     "algorithm": lambda name: name.split("_")[0],
     "framework": lambda name: "jax" in name,
+    "replay": lambda name: "pqn" not in name,
     "view": lambda name: name in PIXEL,
 }
 # A definition is the same in all short scripts that have it, except as far as these traits of theirs differ.
 VARIES_BY = {
-    "Args Agent make_network": "algorithm framework view",
+    "Args Agent make_network QNetwork td_loss": "algorithm framework view",
     "make_envs Batch ReplayBuffer train": "algorithm view",
-    "main": "framework view",
-    "NoisyLinear RainbowNetwork": "view",
+    "main": "replay framework view",
+    "NoisyLinear RainbowNetwork Rollout categorical_loss": "view",
     "Run State": "algorithm",
-    "MLP": "algorithm",
-    "td_target td_loss QNetwork Actor Critics make_actor squashed_gaussian descend": "framework",
-    "critic_loss actor_loss alpha_loss": "framework",
+    "MLP mlp": "algorithm",
+    "td_target Actor Critics make_actor squashed_gaussian descend": "framework",
+    "critic_loss actor_loss alpha_loss": "algorithm framework",
+    "epsilon_at": "replay",
 }
 
 
@@ -84,7 +101,7 @@ def test_a_full_script_holds_the_algorithm_word_for_word_and_only_the_runtime_th
     assert algorithm[algorithm.index("SCRIPT = ") :] in full
     modules = set(re.findall(r"(?m)^# ---- (\w+):", full))
     optional = {"on_jax": "jax" in name, "on_torch": "jax" not in name, "pixels": name in PIXEL}
-    optional |= {"vectors": name not in PIXEL, "support": "rainbow" in name}
+    optional |= {"vectors": name not in PIXEL, "support": "rainbow" in name, "packing": name in REPLAYING_PIXELS}
     assert {module: module in modules for module in optional} == optional
     assert not re.search(r"\bexec\(|^\s*(from|import) (cleanrl_scripts|\.)", full, re.MULTILINE)
 
@@ -101,7 +118,7 @@ def test_both_editions_log_the_same_losses_and_returns(name, cwd, monkeypatch):
     monkeypatch.setenv("WANDB_TAGS", "b")
     monkeypatch.setenv("PJRT_NPROC", "1")  # or a short script would set it for good
     flags = tiny_flags(name, {"reward": "random", "lengths": [3, 7]}, tags=("a",))
-    flags |= {} if name in SAC else {"exploration_fraction": 0.9}
+    flags |= {} if name in CONTINUOUS else {"exploration_fraction": 0.9}
     del flags["eval_episodes"]
     brief, full = short(name).main(short(name).Args(**flags)), train(name, eval_episodes=0, **flags)
     logs, expected = scalars(brief), scalars(full)
@@ -126,7 +143,7 @@ def test_a_script_pasted_into_a_notebook_waits_for_main(name, edition, cwd, monk
     assert (record(folder)["status"], record(folder)["config"]["exp_name"]) == ("finished", name)
 
 
-@each(ALL)
+@each(RELEASED)
 def test_the_released_flags_keep_their_places_and_defaults_and_the_documented_names_remain(name):
     released = json.loads((ROOT / "tests" / "samples" / "released-api.json").read_text())[name]
     flags = json.loads(json.dumps([(field.name, field.default) for field in fields(script(name).Args)]))

@@ -7,11 +7,15 @@ import numpy as np
 import pytest
 from harness import (
     ALL,
+    CONTINUOUS,
     DQN,
     FLAT,
     PIXEL,
+    PQN,
     RAINBOW,
+    REPLAYING_PIXELS,
     SAC,
+    TD3,
     each,
     policy_env,
     record,
@@ -25,9 +29,11 @@ from harness import (
 pytestmark = pytest.mark.usefixtures("cwd")
 
 
-@each(DQN + RAINBOW)
+@each(DQN + RAINBOW + PQN)
 def test_discrete_actions_may_start_below_zero(name):
     flags = {"total_timesteps": 400, "train_frequency": 2, "learning_rate": 3e-3, "gamma": 0.0}
+    if name in PQN:
+        flags["update_epochs"] = flags.pop("train_frequency") * 16
     folder = train(name, {"action": "offset", "bandit": True}, **flags)  # the environment rejects illegal actions
     assert record(folder)["eval_returns"] == [5]  # action 1, the last, at each of five steps
 
@@ -102,7 +108,7 @@ def test_atari_logs_whole_unclipped_games_and_learns_from_clipped_lives(env_id, 
     logs = scalars(train("dqn_atari", env_id=env_id, num_envs=1, **flags))
 
     length = int(logs["charts/episodic_length"][0][1])
-    game, stored = seen[:length], [call[1] for call in added[:length]]
+    game, stored = seen[1 : length + 1], [call[1] for call in added[:length]]  # a trial step comes first
     assert [bool(terminated[0]) for _, _, terminated, _, _ in game] == [False] * (length - 1) + [True]
     assert set(np.diff([info["episode_frame_number"][0] for *_, info in game[:-1]])) == {4}
     scores = [int(rewards[0]) for _, rewards, *_ in game]
@@ -112,7 +118,7 @@ def test_atari_logs_whole_unclipped_games_and_learns_from_clipped_lives(env_id, 
     assert sum(step.terminated[0] for step in stored) == max(lives, 1)
 
 
-@each(PIXEL)
+@each(REPLAYING_PIXELS)
 @pytest.mark.parametrize("flags", [{"env_id": "Breakout-v5"}, {"env_id": "Pong-v5", "grayscale": False}, {}])
 def test_rebuilt_stacks_equal_what_the_environments_showed(name, flags):
     """The buffer relies on sliding, zero-padded stacks, and on final observations that slide too."""
@@ -148,13 +154,17 @@ def test_only_the_ale_spelling_has_sticky_actions():
 @each(ALL)
 def test_truncation_bootstraps_and_termination_does_not(name):
     flags = {"gamma": 0.9, "total_timesteps": 600, "train_frequency": 1, "target_network_frequency": 10, "tau": 1.0}
-    if name in SAC:
+    if name in PQN:
+        flags = {"gamma": 0.9, "num_steps": 1, "update_epochs": 4, "learning_rate": 2e-2}
+    elif name in TD3:
+        flags = {"gamma": 0.9, "train_frequency": 1, "tau": 0.2, "learning_rate": 1e-2}
+    elif name in SAC:
         flags |= {"q_lr": 1e-2, "autotune": False, "alpha": 0.0, "policy_lr": 0.0}
     else:
         flags |= {"learning_rate": 1e-2 if name in FLAT else 1e-3 if name in RAINBOW else 2e-4}
     flags |= {"v_min": 0.0, "v_max": 20.0, "n_atoms": 21} if name in RAINBOW else {}
     flags |= {"frame_stack": 1} if name in PIXEL else {}  # so that the final observation is one that is acted on
-    tag = "losses/qf1_values" if name in SAC else "losses/q_values"
+    tag = "losses/qf1_values" if name in CONTINUOUS else "losses/q_values"
     for truncate, steps, expected in [(True, 600, 10), (False, 300, 1)]:
         toy = {"truncate": truncate, "blind": True, "lengths": [1]}
         folder = train(name, toy, **flags | {"total_timesteps": steps})

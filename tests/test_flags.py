@@ -118,3 +118,9 @@ def test_a_slurm_jobs_memory_limit_counts(flags, advice, monkeypatch, capsys):
     monkeypatch.setenv("SLURM_CPUS_ON_NODE", "2")
     err = exits(2, capsys, train, "dqn", **flags)
     assert "this Slurm job's 0.1 GB" in err and advice in err
+
+
+def test_a_later_flags_old_value_holds_only_for_the_scripts_that_got_it():
+    as_made = script("dqn").as_made
+    assert "double_q" not in as_made({"gamma": 0.9}) and "auto_fire" not in as_made({"gamma": 0.9})
+    assert as_made({"noisy_std": 0.5})["double_q"] and as_made({"screen_size": [84, 84]})["auto_fire"] is False

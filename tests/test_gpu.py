@@ -44,7 +44,7 @@ def test_a_run_uses_the_device_asked_for_and_resumes_on_the_other(name, cuda, mo
     assert (record(folder)["device"], on_gpu(calls[0][2])) == (devices[cuda], {cuda})
     resume(name, folder, cuda=not cuda, total_timesteps=300)
     assert (record(folder)["device"], on_gpu(calls[1][2])) == (devices[not cuda], {not cuda})
-    assert record(folder)["updates"] == 20
+    assert record(folder)["updates"] == (15 if "pqn" in name else 20)
     assert 0 < max(np.abs(array - before[key]).max() for key, array in weights(folder).items()) < 0.02
 
 

@@ -8,7 +8,7 @@ import gymnasium as gym
 import numpy as np
 import onnxruntime
 import pytest
-from harness import ALL, PIXEL, SAC, each, edited, script, tiny_args, tiny_flags, train
+from harness import ALL, CONTINUOUS, PIXEL, each, edited, script, tiny_args, tiny_flags, train
 
 from cleanrl_scripts import export_onnx
 from cleanrl_scripts.exporting import networks, origin
@@ -34,6 +34,8 @@ def scramble(name, monkeypatch):
         for key, array in weights.items():
             if key != "support":
                 noise = rng.normal(0, array.std() * 2 if array.ndim > 1 else 0.01, array.shape)
+                if (array == 1).all():  # a LayerNorm's scales
+                    noise = rng.normal(1, 0.3, array.shape)
                 weights[key] = noise.astype(np.float32)
         framework.load_weights(agent, weights)
 
@@ -43,7 +45,10 @@ def scramble(name, monkeypatch):
 @each(ALL)
 def test_every_script_is_exported(name, monkeypatch, capsys):
     scramble(name, monkeypatch)
-    toy = {"observation": [40, 44, 3] if name in PIXEL else "matrix", "action": "box64" if name in SAC else "offset"}
+    toy = {
+        "observation": [40, 44, 3] if name in PIXEL else "matrix",
+        "action": "box64" if name in CONTINUOUS else "offset",
+    }
     flags = {"screen_size": (44, 52), "grayscale": name == "rainbow_atari", "frame_stack": 2} if name in PIXEL else {}
     folder, env = train(name, toy, eval_episodes=0, **flags), script(name).make_eval_env(tiny_args(name, toy, **flags))
     session, policy, rng = session_of(folder), script(name).load_policy(folder, env), np.random.default_rng(0)
@@ -71,6 +76,12 @@ def test_normalisation_and_bounds_are_in_the_graph():
         (actions,) = session.run(None, {"observation": observations})
         assert actions == pytest.approx(np.array([policy(observation) for observation in observations]), abs=1e-5)
         assert all(map(env.action_space.contains, actions))
+
+
+@each(["rainbow", "rainbow_atari"])
+def test_rainbow_without_its_parts_is_exported(name, monkeypatch):
+    scramble(name, monkeypatch)
+    assert export(train(name, noisy=False, dueling=False, double_q=False, eval_episodes=0)) == 0
 
 
 def test_a_run_with_masks_takes_one():

@@ -7,7 +7,7 @@ from types import SimpleNamespace
 import imageio.v2 as imageio
 import numpy as np
 import pytest
-from harness import ALL, PIXEL, SAC, VIEWS, each, policy_env, record, script, tiny_args, train
+from harness import ALL, CONTINUOUS, PIXEL, VIEWS, each, policy_env, record, script, tiny_args, train
 
 pytestmark = pytest.mark.usefixtures("cwd")
 
@@ -33,7 +33,7 @@ def test_evaluation_does_not_favour_short_episodes(name, capsys):
 
 @each(ALL)
 def test_evaluation_repeats_exactly(name, capsys):
-    env_id = "SpaceInvaders-v5" if name in PIXEL else "Pendulum-v1" if name in SAC else "CartPole-v1"
+    env_id = "SpaceInvaders-v5" if name in PIXEL else "Pendulum-v1" if name in CONTINUOUS else "CartPole-v1"
     short_games = {"env_kwargs": '{"max_num_frames_per_episode": 1200}'} if name in PIXEL else {}
     folder = train(name, env_id=env_id, num_envs=1, eval_episodes=1 if name in PIXEL else 3, **short_games)
     assert evaluate(name, folder, capsys)["returns"] == record(folder)["eval_returns"]
@@ -96,7 +96,7 @@ def test_the_atari_video_shows_the_game_that_is_played():
 def test_load_policy_reads_only_spaces_and_rejects_other_ones(name, monkeypatch):
     folder, env = train(name), policy_env(name, tiny_args(name))
     observation, _ = env.reset(seed=0)
-    other = policy_env(name, tiny_args(name, {"action": "six" if name in SAC else "three"}))
+    other = policy_env(name, tiny_args(name, {"action": "six" if name in CONTINUOUS else "three"}))
     monkeypatch.delitem(sys.modules, "toy_envs")
     observations, actions = script(name).spaces_of(env)
     policy = script(name).load_policy(
@@ -105,7 +105,7 @@ def test_load_policy_reads_only_spaces_and_rejects_other_ones(name, monkeypatch)
     assert "toy_envs" not in sys.modules
     assert env.action_space.contains(policy(observation))
     assert np.array_equal(script(name).load_policy(folder, env)(observation), policy(observation))
-    both = r"shape=\(1,\).*but.*shape=\(6,\)" if name in SAC else "n=2.*but.*n=3"
+    both = r"shape=\(1,\).*but.*shape=\(6,\)" if name in CONTINUOUS else "n=2.*but.*n=3"
     with pytest.raises(ValueError, match=both):
         script(name).load_policy(folder, other)
 

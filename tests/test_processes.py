@@ -55,7 +55,7 @@ def test_a_copy_trains_without_the_rest_and_its_run_resumes_and_evaluates(name, 
     # --no-keep-checkpoint is the default, so it overrides the stored value only because it was typed.
     for words in (["--resume", str(folder), "--total-timesteps=300", "--no-keep-checkpoint"], ["--eval", str(folder)]):
         module.main(*module.parse_command_line(module.Args, words))
-    assert (record(folder)["updates"], checkpoint_exists()) == (20, False)
+    assert (record(folder)["updates"], checkpoint_exists()) == (15 if "pqn" in name else 20, False)
     out, err = capsys.readouterr()
     assert json.loads(out.splitlines()[-1]) == {"mean_return": 5, "returns": [5]}
     assert "warning" not in err

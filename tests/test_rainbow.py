@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 from gymnasium.spaces import Box, Discrete
-from harness import PIXEL, RAINBOW, each, policy_env, record, script, tiny_args, train
+from harness import PIXEL, RAINBOW, each, policy_env, record, script, spy, tiny_args, train
 
 
 def make_agent(name, **flags):
@@ -45,8 +45,9 @@ def test_projected_targets_sum_to_one_on_atoms_ends_and_beyond(name):
 
 
 @each(RAINBOW)
-def test_the_loss_is_double_q_cross_entropy_weighted_by_importance(name):
-    agent, space = make_agent(name, noisy_std=0.0, n_atoms=11, v_min=-5.0, v_max=5.0)
+@pytest.mark.parametrize("double_q", [True, False])
+def test_the_loss_is_a_cross_entropy_weighted_by_importance(name, double_q):
+    agent, space = make_agent(name, double_q=double_q, noisy_std=0.0, n_atoms=11, v_min=-5.0, v_max=5.0)
     for parameter in agent.target.advantage.output.mean.parameters():
         parameter.mul_(-5)  # so that the target would choose other actions
     observations, following = (np.stack([space.sample() for _ in range(3)]) for _ in range(2))
@@ -59,7 +60,7 @@ def test_the_loss_is_double_q_cross_entropy_weighted_by_importance(name):
     support, expected = np.arange(-5, 6), []
     assert ((online @ support).argmax(1) != (target @ support).argmax(1)).any()
     for row in range(3):
-        chosen = target[row, (online[row] @ support).argmax()]
+        chosen = target[row, ((online if double_q else target)[row] @ support).argmax()]
         expected.append(-np.log(now[row, row]) @ slow_projection(chosen, returns[row], discounts[row], support))
     losses, logged = agent.update(
         script(name).Batch(observations, np.arange(3), returns, following, discounts, weights)
@@ -155,3 +156,27 @@ def test_the_architectures_have_their_published_sizes(architecture, features, hi
         module.Args(architecture=architecture), Box(0, 255, (4, 84, 84), np.uint8), Discrete(6)
     )
     assert network.value.hidden.mean.weight.shape == network.advantage.hidden.mean.weight.shape == (hidden, features)
+
+
+@each(RAINBOW)
+def test_without_dueling_and_noise_the_network_is_c51s(name):
+    agent, space = make_agent(name, dueling=False, noisy=False)
+    network, observations = agent.policy.cpu(), torch.tensor(space.sample()[None])
+    assert not [key for key in network.state_dict() if "value" in key or "scale" in key]
+    features = network.encoder(script(name).to_images(observations) if name in PIXEL else observations)
+    logits = network.advantage.output.mean(network.advantage.hidden.mean(features).relu())
+    torch.testing.assert_close(network(observations, draws=1), logits.view(1, 4, -1).log_softmax(2))
+
+
+@each(RAINBOW)
+def test_without_noise_epsilon_explores(name, monkeypatch, cwd):
+    def ends(**flags):
+        args = script(name).Args(noisy=False, learning_starts=0, **flags)
+        return [script(name).epsilon_at(args, step, 100) for step in (0, 100)]
+
+    assert ends() == [1, 0.01 if name in PIXEL else 0.05]
+    assert (ends(end_e=0.2), ends(start_e=0.5)) == ([1, 0.2], [0.5, 0])
+    folder, calls = train(name, noisy=False), spy(monkeypatch, script(name), "train")
+    assert record(folder)["config"]["start_e"] == 1
+    train(name, noisy=False, init_from=str(folder))
+    assert calls[0][0].start_e == ends()[1]

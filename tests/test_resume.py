@@ -11,8 +11,10 @@ from filelock import FileLock
 from harness import (
     ALL,
     FLAT,
+    PQN,
     RAINBOW,
     SAC,
+    TD3,
     checkpoint_state,
     each,
     exits,
@@ -75,18 +77,23 @@ def test_five_stops_leave_the_run_as_if_unbroken(name, capsys):
 def test_a_checkpoint_restores_the_buffer_and_the_learner_exactly(name, monkeypatch):
     module = script(name)
     calls = spy(monkeypatch, module, "train")
-    folder = train(name, {"lengths": [7, 2]}, buffer_size=120, keep_checkpoint=True)
+    folder = train(
+        name, {"lengths": [7, 2]}, **{"num_steps": 7} if name in PQN else {"buffer_size": 120}, keep_checkpoint=True
+    )
     monkeypatch.setattr(module, "train", lambda *args: (calls.append(args), args[-1].continues()))
     resume(name, folder, total_timesteps=300)
     (_, _, agent, buffer, run), (_, _, new_agent, new_buffer, new_run) = calls
     np.testing.assert_equal(contents(buffer), contents(new_buffer))
     assert run.rng.random() == new_run.rng.random()
-    batch = buffer.sample(8, 1.0, run.rng)[1] if name in RAINBOW else buffer.sample(8, run.rng)
+    if name in PQN:
+        batch = module.Batch(buffer.observations[0], buffer.actions[0], buffer.rewards[0])
+    else:
+        batch = buffer.sample(8, 1.0, run.rng)[1] if name in RAINBOW else buffer.sample(8, run.rng)
     results = []
     for learner in (agent, new_agent):  # one more update shows up a misplaced optimizer moment
         with ExitStack() as stack:
             module.runtime.framework.set_up(run.args, {}, stack)
-            learner.update(batch, *((2, True) if name in SAC else ()))
+            learner.update(batch, *[2, True] if name in SAC else [True] if name in TD3 else [1e-3] * (name in PQN))
         results.append(
             {key: array.copy() for key, array in module.Snapshot(module.runtime, {"agent": learner}).arrays.items()}
         )

@@ -7,7 +7,7 @@ from dataclasses import fields
 from pathlib import Path
 
 import pytest
-from harness import ALL, RAINBOW, ROOT, SAC, each, record, resume, scalars, script, train
+from harness import ALL, CONTINUOUS, PQN, RAINBOW, ROOT, SAC, TD3, each, record, resume, scalars, script, train
 from wandb.proto.wandb_internal_pb2 import Record
 
 pytestmark = pytest.mark.usefixtures("cwd")
@@ -47,12 +47,14 @@ def test_the_folder_holds_the_record_the_script_the_model_and_the_events(name, m
 
     result = record(folder)
     expected = {"format": 1, "script": name, "tags": ["a", "b", "c"], "status": "finished", "device": "cpu"}
-    expected |= {"global_step": 200, "updates": 10, "target_updates": 5 if name in SAC else 3, "eval_returns": [5, 5]}
+    expected |= {"global_step": 200, "updates": 10, "eval_returns": [5, 5]}
+    expected["target_updates"] = 5 if name in CONTINUOUS else 0 if name in PQN else 3
     assert {key: result[key] for key in expected} == expected
     assert result["config"].keys() == {field.name for field in fields(script(name).Args)}
     assert result["runtime_s"] > 0 and "gymnasium" in result["versions"]
 
-    losses = [f"losses/{loss}" for loss in (SAC_LOSSES if name in SAC else ["td_loss", "q_values"])]
+    logged = SAC_LOSSES if name in SAC else SAC_LOSSES[:-2] if name in TD3 else ["td_loss", "q_values"]
+    losses = [f"losses/{loss}" for loss in logged]
     charts = ["charts/episodic_return", "charts/episodic_length", "charts/SPS", "eval/episodic_return"]
     charts += ["charts/beta"] * (name in RAINBOW)
     assert scalars(folder).keys() == {*losses, *charts}

@@ -9,7 +9,7 @@ import pytest
 import stable_baselines3 as sb3
 import torch
 from gymnasium.spaces import Box
-from harness import SAC, each, policy_env, record, scalars, script, spy, tiny_args, train
+from harness import CONTINUOUS, SAC, each, policy_env, record, scalars, script, spy, tiny_args, train
 from stable_baselines3.common.logger import Logger
 from stable_baselines3.common.type_aliases import ReplayBufferSamples
 from toy_envs import make_space
@@ -128,7 +128,7 @@ def test_the_losses_agree_with_stable_baselines3(monkeypatch):
         assert float(metrics[f"{mine}_loss"]) == pytest.approx(expected[f"train/{theirs}_loss"], rel=1e-3)
 
 
-@each(SAC)
+@each(CONTINUOUS)
 @pytest.mark.parametrize("space", ["skewed", "tiny", "huge", "six", "box64"])
 def test_the_ends_of_the_agents_range_are_the_bounds(name, space):
     space = make_space(space)
@@ -175,7 +175,7 @@ def pendulum64():
 gym.register("Pendulum64-v0", pendulum64)
 
 
-@each(SAC)
+@each(CONTINUOUS)
 @pytest.mark.parametrize("env_id", ["Pendulum64-v0", "HalfCheetah-v5", "LunarLanderContinuous-v3"])
 def test_it_trains_on_float64_mujoco_and_box2d(name, env_id, cwd):
     result = record(train(name, env_id=env_id))

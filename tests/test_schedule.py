@@ -2,7 +2,23 @@
 
 import numpy as np
 import pytest
-from harness import ALL, DQN, RAINBOW, SAC, each, record, same_weights, script, spy, tiny_args, train, weights
+from harness import (
+    ALL,
+    CONTINUOUS,
+    DQN,
+    RAINBOW,
+    RELEASED,
+    REPLAYING,
+    SAC,
+    each,
+    record,
+    same_weights,
+    script,
+    spy,
+    tiny_args,
+    train,
+    weights,
+)
 from toy_envs import Toy
 
 pytestmark = pytest.mark.usefixtures("cwd")
@@ -18,7 +34,7 @@ def trace_learner(name, monkeypatch):
     return calls
 
 
-@each(ALL)
+@each(RELEASED)
 def test_updates_and_syncs_come_in_the_same_order_for_any_num_envs(name, monkeypatch):
     calls = trace_learner(name, monkeypatch)
     monkeypatch.setattr(
@@ -40,20 +56,20 @@ def test_updates_and_syncs_come_in_the_same_order_for_any_num_envs(name, monkeyp
         assert calls == expected
 
 
-@each(ALL)
+@each(REPLAYING)
 def test_gradient_steps_multiply_the_updates(name):
     assert record(train(name, gradient_steps=3))["updates"] == 30
 
 
-@each(DQN + SAC)
+@each(DQN + CONTINUOUS)
 def test_learning_can_start_at_step_zero(name):
     assert record(train(name, learning_starts=0, train_frequency=1, total_timesteps=12))["updates"] == 12
 
 
-@each(ALL)
+@each(REPLAYING)
 def test_the_network_acts_only_after_learning_starts_and_once_for_all_envs(name, monkeypatch):
     calls = spy(monkeypatch, script(name).Agent, "act")
-    train(name, eval_episodes=0, **({} if name in SAC else {"start_e": 0.0, "end_e": 0.0}))
+    train(name, eval_episodes=0, **({} if name in CONTINUOUS else {"start_e": 0.0, "end_e": 0.0}))
     ahead = 1 if "atari" in name else 0  # pixel scripts choose the next actions before they learn
     assert [len(observations) for _, observations in calls] == [4] * (25 + ahead)
 

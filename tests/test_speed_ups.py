@@ -1,12 +1,28 @@
 """What makes the scripts fast leaves their results, and the program around them, as they were."""
 
 import os
+import weakref
 from contextlib import ExitStack
 
 import numpy as np
 import pytest
 import torch
-from harness import ALL, PIXEL, RAINBOW, SAC, each, script, tiny_args, train
+from harness import (
+    ALL,
+    CONTINUOUS,
+    PIXEL,
+    RAINBOW,
+    REPLAYING,
+    SAC,
+    TD3,
+    each,
+    same_weights,
+    script,
+    spy,
+    tiny_args,
+    train,
+    weights,
+)
 
 from benchmark.timing.syncs import count_syncs
 
@@ -33,7 +49,7 @@ def test_a_packed_batch_unpacks_to_itself(features):
 @each(ALL)
 def test_only_the_small_default_networks_keep_to_one_thread(name):
     module = script(name)
-    assert module.is_small(module.Args()) == (name not in PIXEL + SAC)
+    assert module.is_small(module.Args()) == (name not in PIXEL + CONTINUOUS)
 
 
 def flushes_denormals():
@@ -70,13 +86,15 @@ def test_jax_keeps_its_threads_beside_a_gpu_and_a_missed_gpu_is_named(has_gpu, t
 
 
 def syncs(name):
-    flags = {"train_frequency": 2, "total_timesteps": 120} | ({} if name in SAC else {"start_e": 0.0, "end_e": 0.0})
+    flags = {"train_frequency": 2, "total_timesteps": 120} | (
+        {} if name in CONTINUOUS else {"start_e": 0.0, "end_e": 0.0}
+    )
     return count_syncs(script(name), tiny_args(name, eval_episodes=0, **flags))
 
 
-@each(ALL)
+@each(REPLAYING)
 def test_the_host_waits_only_for_actions_priorities_and_logs(name, cwd):
-    assert syncs(name) == (2, 3 if name in RAINBOW else 1, 8 if name in SAC else 2)
+    assert syncs(name) == (2, 3 if name in RAINBOW else 1, 8 if name in SAC else 6 if name in TD3 else 2)
 
 
 @each(["dqn", "dqn_jax"])
@@ -84,3 +102,41 @@ def test_a_stray_read_is_counted(name, monkeypatch, cwd):
     update = script(name).Agent.update
     monkeypatch.setattr(script(name).Agent, "update", lambda *args: {"loss": float(update(*args)["td_loss"])})
     assert syncs(name).reads == 3
+
+
+@each(["dqn_atari", "dqn_atari_jax"])
+def test_five_frames_a_transition_teach_what_eight_do(name, monkeypatch, cwd):
+    module = script(name)
+    sample, updates = module.ReplayBuffer.sample, spy(monkeypatch, module.Agent, "update")
+    few = weights(train(name))
+    monkeypatch.setattr(module.ReplayBuffer, "sample", lambda buffer, size, rng, next_frames: sample(buffer, size, rng))
+    assert same_weights(few, weights(train(name)))
+    frames = [batch.observations.shape[1] + batch.next_observations.shape[1] for _, batch in updates]
+    assert frames == [5] * 10 + [8] * 10
+
+
+@each(["dqn_atari", "rainbow_atari", "pqn_atari"])
+def test_bfloat16_is_for_the_networks_in_an_update(name, monkeypatch, cwd):
+    seen, forward, backward = set(), torch.nn.Conv2d.forward, spy(monkeypatch, torch.Tensor, "backward")
+    monkeypatch.setattr(torch.nn.Conv2d, "forward", lambda *args: (out := forward(*args), seen.add(out.dtype))[0])
+    rounded = weights(train(name, bfloat16=True))
+    assert seen == {torch.bfloat16, torch.float32}
+    assert {loss.dtype for loss, *_ in backward} == {torch.float32}
+    for key, exact in weights(train(name)).items():
+        assert rounded[key].dtype == np.float32 and np.abs(rounded[key] - exact).mean() < 5e-4
+
+
+@pytest.mark.cpu
+@pytest.mark.parametrize("native", [False, True])
+def test_bfloat16_is_warned_of_where_it_is_emulated(native, monkeypatch, cwd, capsys):
+    assert any("bf16" in name for name in torch.cpu.get_capabilities())
+    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"avx2": True, "amx_bf16": False, "avx512_bf16": native})
+    train("dqn_atari", bfloat16=True, total_timesteps=104)
+    assert ("--bfloat16 will be slower" in capsys.readouterr().err) != native
+
+
+def test_the_buffer_is_freed_when_main_returns(monkeypatch, cwd):
+    seen = []
+    monkeypatch.setattr(script("dqn"), "train", lambda *args: seen.append(weakref.ref(args[3])))
+    train("dqn")
+    assert seen[0]() is None

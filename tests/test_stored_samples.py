@@ -9,12 +9,24 @@ import tarfile
 
 import numpy as np
 import pytest
-from harness import ALL, ROOT, checkpoint_state, each, record, resume, same_weights, scalars, script, spy, weights
+from harness import (
+    RELEASED,
+    ROOT,
+    checkpoint_state,
+    each,
+    record,
+    resume,
+    same_weights,
+    scalars,
+    script,
+    spy,
+    weights,
+)
 
 FORMATS = range(1, script("dqn").FORMAT + 1)
 
 
-@each(ALL)
+@each(RELEASED)
 @pytest.mark.parametrize("number", FORMATS)
 def test_a_stored_run_evaluates_and_resumes(name, number, cwd, capsys, monkeypatch):
     with tarfile.open(ROOT / "tests" / "samples" / f"format-{number}.tar.xz") as archive:

@@ -5,6 +5,8 @@ import json
 import math
 from typing import Any
 
+import numpy as np
+
 from ..common import atari
 from ..common.cli import UsageError, require
 
@@ -36,7 +38,7 @@ def make_envs(script: Any, args: Any) -> Any:
 
 
 def make_agent(library: str, script: Any, args: Any) -> Any:
-    """`script` is the module of a DQN or SAC script, and `args` its `Args`."""
+    """`script` is the module of a DQN, SAC or TD3 script, and `args` its `Args`."""
     require("peers", MODULES[library])
     peer, envs = importlib.import_module(MODULES[library]), make_envs(script, args)
     same_names = ("buffer_size", "batch_size", "learning_starts", "gamma", "tau", "seed")
@@ -44,7 +46,7 @@ def make_agent(library: str, script: Any, args: Any) -> Any:
     settings["device"] = "auto" if args.cuda else "cpu"
     if hasattr(args, "hidden_sizes"):
         settings["policy_kwargs"] = {"net_arch": list(args.hidden_sizes)}
-    return (_sac if "sac" in script.SCRIPT else _dqn)(library, peer, envs, args, settings)
+    return {"dqn": _dqn, "sac": _sac, "td3": _td3}[script.SCRIPT[:3]](library, peer, envs, args, settings)
 
 
 def _dqn(library: str, peer: Any, envs: Any, args: Any, settings: dict[str, Any]) -> Any:
@@ -75,3 +77,21 @@ def _sac(library: str, peer: Any, envs: Any, args: Any, settings: dict[str, Any]
     agent.actor.optimizer.param_groups[0]["lr"] = args.policy_lr
     agent._update_learning_rate = lambda optimizers: None
     return agent
+
+
+def _td3(library: str, peer: Any, envs: Any, args: Any, settings: dict[str, Any]) -> Any:
+    """SB3 adds its noise to actions in [-1, 1], as we do."""
+    from stable_baselines3.common.noise import NormalActionNoise
+
+    zeros = np.zeros(envs.action_space.shape)
+    settings["policy_kwargs"]["n_critics"] = 1 + args.twin_critics
+    return peer.TD3(
+        "MlpPolicy",
+        envs,
+        learning_rate=args.learning_rate,
+        action_noise=NormalActionNoise(zeros, zeros + args.exploration_noise),
+        policy_delay=args.policy_frequency,
+        target_policy_noise=args.policy_noise,
+        target_noise_clip=args.noise_clip,
+        **settings,
+    )

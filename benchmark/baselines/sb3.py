@@ -22,7 +22,7 @@ from ..common.cli import UsageError, require
 from ..common.layout import read_json
 from . import peers
 
-SCRIPTS = ("dqn", "dqn_atari", "sac_continuous")
+SCRIPTS = ("dqn", "dqn_atari", "sac_continuous", "td3_continuous")
 # What the peer always does, and flags that have no counterpart in it or in this runner.
 FIXED: dict[str, dict] = {"dqn": {"loss": "huber"}, "sac": {"policy_frequency": 1, "target_network_frequency": 1}}
 UNSUPPORTED = ["track", "wandb_project_name", "wandb_entity", "torch_deterministic"]
@@ -34,7 +34,7 @@ def new_run(name: str | None, flags: list[str]) -> tuple[Any, Any, list[str]]:
     if name is None:
         raise UsageError(f"give --script, one of {', '.join(SCRIPTS)}")
     script = importlib.import_module(f"cleanrl_scripts.{name}")
-    fixed = FIXED["sac" if "sac" in name else "dqn"]
+    fixed = FIXED.get(name[:3], {})
     defaults = script.Args(exp_name="sb3", **fixed)
     args = parse_command_line(script.Args, flags, defaults)[0]
     for flag in (*UNSUPPORTED, *LATER_FLAGS, *fixed):

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from cleanrl_scripts.runtime.stored import AS_MADE
+from cleanrl_scripts.runtime.stored import AS_MADE, as_made
 
 FINAL_SHARE = 0.1  # A run's score is its mean over this last share of its steps.
 
@@ -60,7 +60,7 @@ class Run:
         return AS_MADE[key] if self.predates(key) else lookup(self.config, key)
 
     def predates(self, key: str) -> bool:
-        return self.ours and key in AS_MADE and key not in self.config
+        return self.ours and key in as_made(self.config)
 
     @property
     def seed(self) -> str | None:

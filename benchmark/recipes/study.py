@@ -32,6 +32,7 @@ from ..reports.options import add_report_flags
 
 SB3, SB3_USES = f"{PACKAGE}.sb3", (f"{PACKAGE}.baselines.sb3", f"{PACKAGE}.baselines.peers")
 TRIAL_FLAGS = "--total-timesteps 400 --learning-starts 360 --buffer-size 1000 --eval-episodes 1"
+ROLLOUT_TRIAL_FLAGS = "--total-timesteps 400 --num-steps 32 --update-epochs 1 --eval-episodes 1"
 
 
 class Arm(NamedTuple):
@@ -51,10 +52,10 @@ def source(module: str) -> Path:
     return Path(spec.origin)
 
 
-def trial_flags(env_id: str) -> str:
+def trial_flags(env_id: str, budget: str = TRIAL_FLAGS) -> str:
     """A tiny budget, and episodes short enough to end within it."""
     limit = {"max_num_frames_per_episode": 160} if atari.game(env_id) else {"max_episode_steps": 20}
-    return f"{TRIAL_FLAGS} --env-kwargs {shlex.quote(json.dumps(limit))}"
+    return f"{budget} --env-kwargs {shlex.quote(json.dumps(limit))}"
 
 
 def evaluation(result: Result) -> float:
@@ -96,8 +97,13 @@ class Study:
         return f"{self.tag}-{digest(texts, arm.flags, arm.edit)}"
 
     def command(self, arm: Arm, env_id: str) -> Command:
-        flags = f"{arm.flags[env_id]} {trial_flags(env_id) if self.options.trial else ''} --exp-name {arm.name}"
-        command = Command([sys.executable, "-m", arm.module], shlex.split(flags), source(arm.module))
+        flags = shlex.split(arm.flags[env_id])
+        if self.options.trial:
+            budget = ROLLOUT_TRIAL_FLAGS if "pqn" in arm.module else TRIAL_FLAGS
+            flags += shlex.split(trial_flags(env_id, budget)) + ["--eval-frequency", "200"] * (
+                "--eval-frequency" in flags
+            )
+        command = Command([sys.executable, "-m", arm.module], [*flags, "--exp-name", arm.name], source(arm.module))
         if arm.uses:
             return command
         text = command.read_script().decode()
@@ -138,6 +144,20 @@ class Study:
             rlops.rlops(options)
         verdicts = read_json(Path(f"{stem}.json"))["verdicts"]
         return {(verdict["experiment"], verdict["env_id"], verdict["metric"]): verdict for verdict in verdicts}
+
+
+def beside_the_first(study: Study, arms: list[Arm], title: str) -> Table:
+    """A row for each arm on their one environment, with its change from the first arm."""
+    (env_id,) = arms[0].flags
+    verdicts, rows = study.report("curves", arms, [env_id], "--rolling", "8"), []
+    for arm in arms:
+        results = study.results(arm, env_id)
+        change = "baseline" if arm is arms[0] else describe(verdicts[arm.name, env_id, "return"], "{:+.0f}")
+        training, returns = mean_and_std([result.score for result in results]), list(map(evaluation, results))
+        minutes = mean_and_std([result.runtime_s / 60 for result in results])
+        rows.append([arm.name, training, change, mean_and_std(returns), each_seed(returns), minutes])
+    header = ["Run", "Training return", "Change", "Evaluation", "Each seed's evaluation", "Minutes"]
+    return Table(title, header, rows)
 
 
 def run_recipe(

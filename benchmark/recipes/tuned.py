@@ -3,7 +3,12 @@
 That table has one run of each task. Seeds differ most on CartPole, so the `peer` part meets Stable-Baselines3 there.
 """
 
+import importlib
+import json
 from collections.abc import Sequence
+from contextlib import redirect_stdout
+from io import StringIO
+from pathlib import Path
 
 from ..common.tables import Table
 from .study import SB3, SB3_USES, Arm, Study, describe, each_seed, evaluation, mean_and_std, run_recipe
@@ -23,8 +28,9 @@ SETTINGS = {
 ZOO = {"CartPole-v1": "500.0", "Acrobot-v1": "-76.6", "MountainCar-v0": "-100.8"}
 FLAGS = {env_id: f"{SHARED} {flags}" for env_id, flags in SETTINGS.items()}
 SCRIPT, CARTPOLE = "cleanrl_scripts.dqn", "CartPole-v1"
+KEEP_THE_BEST = "--eval-frequency 2500 --eval-episodes 10"
 PARTS = {
-    "zoo": [Arm("dqn", SCRIPT, FLAGS, 5)],
+    "zoo": [Arm("dqn", SCRIPT, {env_id: f"{flags} {KEEP_THE_BEST}" for env_id, flags in FLAGS.items()}, 5)],
     "peer": [
         Arm("sb3", SB3, {CARTPOLE: f"--script dqn {FLAGS[CARTPOLE]}"}, 10, uses=(*SB3_USES, SCRIPT)),
         Arm("dqn", SCRIPT, {CARTPOLE: FLAGS[CARTPOLE]}, 10),
@@ -32,13 +38,25 @@ PARTS = {
 }
 
 
+def fresh_score(model: Path, episodes: int) -> float:
+    """What --eval gives. It plays none of the episodes by which a best model was chosen."""
+    script = importlib.import_module(SCRIPT)
+    with redirect_stdout(StringIO()) as output:
+        script.main(script.Args(eval=str(model), eval_episodes=episodes))
+    return json.loads(output.getvalue())["mean_return"]
+
+
 def beside_the_zoo(study: Study, arm: Arm) -> Table:
+    results = {env_id: study.results(arm, env_id) for env_id in ZOO}
     study.report("curves", [arm], list(SETTINGS), "--rolling", "20")
-    rows = []
+    rows, episodes = [], 1 if study.options.trial else 100
     for env_id, published in ZOO.items():
-        returns = list(map(evaluation, study.results(arm, env_id)))
-        rows.append([env_id, mean_and_std(returns), each_seed(returns), published])
-    header = ["Task", "Evaluation", "Each seed's evaluation", "The Zoo (one run)"]
+        last, best = (
+            [fresh_score(Path(result.run.location, f"{name}.safetensors"), episodes) for result in results[env_id]]
+            for name in ("model", "best_model")
+        )
+        rows.append([env_id, mean_and_std(last), each_seed(last), mean_and_std(best), each_seed(best), published])
+    header = ["Task", "Last model", "Each seed's last", "Best model", "Each seed's best", "The Zoo (one run)"]
     return Table("DQN with the Zoo's settings", header, rows)
 
 

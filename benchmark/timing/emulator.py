@@ -7,6 +7,7 @@ import statistics
 import tempfile
 import time
 from contextlib import redirect_stdout
+from dataclasses import replace
 from io import StringIO
 from typing import Any
 
@@ -51,7 +52,7 @@ def time_blocks(script: Any, args: Any, block: int) -> list[tuple[float, float]]
 
     The two take turns inside one run, so that a drift in the machine's speed favours neither.
     """
-    bare, rng = script.make_envs(args), np.random.default_rng(args.seed)
+    bare, rng = script.make_envs(replace(args, auto_fire=False)), np.random.default_rng(args.seed)
     bare.reset(seed=args.seed)
     rates, stamps = [], []
 

@@ -32,8 +32,15 @@ TASKS = [
     ),
     Task({"env_id": "HalfCheetah-v5"}, "SB3", "sac_continuous", {"sac_continuous": 1.5}),
     Task({"env_id": "HalfCheetah-v5"}, "SBX", "sac_continuous_jax", {"sac_continuous_jax": 1.2}),
+    Task({"env_id": "HalfCheetah-v5"}, "SB3", "td3_continuous", {"td3_continuous": 1.4}),
 ]
-SCRIPTS = [script for task in TASKS for script in task.targets]
+# These do other work than the script of ours that they are timed against: a script, and a flag to switch on.
+VARIANTS = {
+    "dqn": [("pqn", "")],
+    "dqn_atari": [("pqn_atari", ""), ("dqn_atari", "compress_frames"), ("dqn_atari", "bfloat16")],
+    "rainbow_atari": [("rainbow_atari", "bfloat16")],
+}
+SCRIPTS = [*(script for task in TASKS for script in task.targets), "pqn", "pqn_atari"]
 
 
 class Match(NamedTuple):
@@ -63,19 +70,21 @@ def play(task: Task, scripts: list[str], args: argparse.Namespace) -> list[Match
     return [Match(default, one_core, best, task.targets[script]) for script, (default, one_core) in ours.items()]
 
 
+def compared(ours: Trainer, other: Trainer) -> tuple[float, list[str]]:
+    """The median ratio of their turns, and cells for it and its quartiles."""
+    ratios = [mine / theirs for mine, theirs in zip(ours.rates, other.rates, strict=True)]
+    low, ratio, high = statistics.quantiles(ratios, method="inclusive")
+    return ratio, [f"{ratio:.2f}x", f"{low:.2f} to {high:.2f}"]
+
+
 def speed_table(matches: list[Match]) -> Table:
     header = ["Script", "Task", "Ours", "On one core", "Peer", "Peer's best", "Ratio", "Quartiles", "Target"]
     rows = []
     for ours, one_core, peer, target in matches:
-        ratios = [mine / theirs for mine, theirs in zip(ours.rates, peer.rates, strict=True)]
-        low, ratio, high = statistics.quantiles(ratios, method="inclusive")
+        ratio, outcome = compared(ours, peer)
         rates = [f"{trainer.rate:,.0f}" for trainer in (ours, one_core, peer)]
         name = f"{peer.library}, {'one core' if peer.one_core else 'all cores'}"
-        outcome = [
-            f"{ratio:.2f}x",
-            f"{low:.2f} to {high:.2f}",
-            f"{target:g}x, {'met' if ratio >= target else 'missed'}",
-        ]
+        outcome.append(f"{target:g}x, {'met' if ratio >= target else 'missed'}")
         rows.append([ours.script, ours.flags["env_id"], *rates[:2], name, rates[2], *outcome])
     return Table("Steps a second", header, rows)
 
@@ -89,6 +98,17 @@ def profile_table(matches: list[Match]) -> Table:
     return Table("Microseconds a step, and other costs", ["", *PARTS, "Peak memory", "First step"], rows)
 
 
+def variant_rows(baseline: str, variants: list[tuple[str, str]], args: argparse.Namespace) -> list[list[str]]:
+    plain = Trainer("ours", baseline, {"num_envs": 8})
+    others = [Trainer("ours", script, {"num_envs": 8} | ({flag: True} if flag else {})) for script, flag in variants]
+    race([plain, *others], args.turns, args.seconds)
+    rows = []
+    for trainer, (script, flag) in zip(others, variants, strict=True):
+        name = f"{script} --{flag.replace('_', '-')}" if flag else script
+        rows.append([name, f"{trainer.rate:,.0f}", baseline, f"{plain.rate:,.0f}", *compared(trainer, plain)[1]])
+    return rows
+
+
 def speed(args: argparse.Namespace) -> int:
     chosen = [(task, scripts) for task in TASKS if (scripts := [name for name in task.targets if name in args.scripts])]
     require("peers", *{MODULES[task.peer] for task, _ in chosen})
@@ -96,7 +116,15 @@ def speed(args: argparse.Namespace) -> int:
     for task, scripts in chosen:
         print(f"Timing {', '.join(scripts)} and {task.peer}", file=sys.stderr)
         matches += play(task, scripts, args)
-    for table in (speed_table(matches), profile_table(matches)):
+    rows = []
+    for baseline, variants in VARIANTS.items():
+        if variants := [variant for variant in variants if variant[0] in args.scripts]:
+            print(f"Timing variants of {baseline}", file=sys.stderr)
+            rows += variant_rows(baseline, variants, args)
+    unlike = Table(
+        "Steps a second, on other work", ["Script", "Rate", "Against", "Its rate", "Ratio", "Quartiles"], rows
+    )
+    for table in (table for table in (speed_table(matches), profile_table(matches), unlike) if table.rows):
         print(f"{table.title}\n\n{table.markdown()}")
     print(describe_race(args))
     return 0

@@ -16,7 +16,7 @@ from ..common.tables import Table
 from .standins import StandIn, run_with
 
 SCRIPTS = ["dqn", "dqn_jax", "dqn_atari", "dqn_atari_jax", "rainbow", "rainbow_atari"]
-SCRIPTS += ["sac_continuous", "sac_continuous_jax"]
+SCRIPTS += ["sac_continuous", "sac_continuous_jax", "td3_continuous"]
 # What hands a value to the host, or has a shape that depends on one.
 TORCH_READS = {"cpu", "item", "tolist", "nonzero", "masked_select", "unique", "equal"}
 TORCH_READS |= {"__array__", "__bool__", "__float__", "__index__", "__int__"}
@@ -101,7 +101,7 @@ def syncs(options: argparse.Namespace) -> int:
     rows, count = [], options.num_envs
     for name in SCRIPTS:
         script = importlib.import_module(f"cleanrl_scripts.{name}")
-        flags = {"env_id": "Pendulum-v1"} if "sac" in name else {"start_e": 0.0, "end_e": 0.0}
+        flags = {"env_id": "Pendulum-v1"} if "continuous" in name else {"start_e": 0.0, "end_e": 0.0}
         flags |= {"num_envs": count, "learning_starts": 10 * count, "total_timesteps": 21 * count}
         with tempfile.TemporaryDirectory() as folder:
             args = script.Args(**flags, buffer_size=100 * count, runs_dir=folder, eval_episodes=0, cuda=False)

@@ -89,7 +89,7 @@ def train_ours(script: Any, args: Any, pace: Pacer) -> None:
             return run.continues()
 
         envs = pace.stand_in(ENVIRONMENTS, envs, "step", "send", "recv")
-        agent = pace.stand_in(NETWORKS, agent, "act", "update", "sync_target")
+        agent = pace.stand_in(NETWORKS, agent, "act", "q_values", "update", "sync_target")
         buffer = pace.stand_in(BUFFER, buffer, "add", "sample", "update_priorities")
         script.train(args, envs, agent, buffer, StandIn(run, continues=continues))
 

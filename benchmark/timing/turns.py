@@ -44,7 +44,9 @@ class Trainer:
         return statistics.median(self.rates)
 
     def start(self, folder: Path, stack: ExitStack) -> None:
-        flags = STEADY | ({} if "sac" in self.script else GREEDY) | {"runs_dir": str(folder)} | self.flags
+        flags = STEADY | ({} if "continuous" in self.script else GREEDY) | {"runs_dir": str(folder)} | self.flags
+        if "pqn" in self.script:
+            del flags["learning_starts"]
         command = [sys.executable, "-m", f"{__package__}.trainee", self.library, self.script, json.dumps(flags)]
         cores = machine.cores()
         environment = {name: value for name, value in os.environ.items() if name not in machine.THREAD_VARIABLES}

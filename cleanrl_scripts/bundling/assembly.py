@@ -48,7 +48,7 @@ Args = with_flags(Args, {groups})
 RANGES = {ranges}
 SCRIPT_FOR = {alternatives}
 STOCK = {stock}
-runtime = Script(globals(), {framework}(), {view}(), RANGES, STOCK, [{watchers}])
+runtime = Script(globals(), {framework}(), {view}(), RANGES, STOCK, [{watchers}]{packer})
 make_checked_env = EnvMaker(make_env, runtime.view, actions_taken_by(Agent), SCRIPT_FOR)
 make_joined_envs = make_envs
 
@@ -108,10 +108,12 @@ def joining_lines(algorithm: Source) -> Source:
     imports = [f"from .on_{framework.lower()} import {framework}", f"from .{view.lower()} import {view}"]
     has_support = {"v_min", "v_max", "gamma"} <= flags.keys()
     imports += ["from .support import SupportWatch"] * has_support
+    has_frames = view == "Pixels" and "ReplayBuffer" in algorithm.defined
+    imports += ["from .packing import PackingFlags, packed_buffer"] * has_frames
     ranges = {name: catalog.RANGES[kind][name] for name, kind in flags.items() if name in catalog.RANGES.get(kind, {})}
     scripts = catalog.alternatives(script_name(algorithm), jax)
     groups = ["ServiceFlags", "RunFlags", "JaxFlags"] if jax else ["ServiceFlags", "TorchFlags", "RunFlags"]
-    groups += ["WrapperFlags", "GoalFlags", *["VectorsFlags"] * (view == "Vectors")]
+    groups += ["WrapperFlags", "GoalFlags", *["VectorsFlags"] * (view == "Vectors"), *["PackingFlags"] * has_frames]
     parts = {
         "imports": "\n".join(imports),
         "groups": ", ".join(groups),
@@ -119,6 +121,7 @@ def joining_lines(algorithm: Source) -> Source:
         "alternatives": table([f'("{seen}", "{actions}"): "{name}"' for (seen, actions), name in scripts.items()]),
         "stock": json.dumps(stock_fingerprints(algorithm)),
         "watchers": "SupportWatch" * has_support,
+        "packer": ", packed_buffer" * has_frames,
     }
     return Source(JOIN.format(framework=framework, view=view, **parts))
 
@@ -169,7 +172,7 @@ def check_names(algorithm: Source, tail: Source, runtime: list[Source]) -> None:
         raise Unfit(f"the algorithm uses {', '.join(stranded)} from below the marked line; move it above")
 
 
-def header(text: str, origin: str) -> str:
+def header(text: str, origin: str, needs_lz4: bool) -> str:
     """`text`, with the runtime's packages added to its inline metadata, and a line on where it comes from."""
     match = METADATA.search(text)
     try:
@@ -180,7 +183,7 @@ def header(text: str, origin: str) -> str:
     banner += "# In a repository, edit that file and build again. A copy of your own can be edited as it is.\n"
     if match is None:
         return banner + text
-    packages = dict.fromkeys([*metadata.get("dependencies", []), *DEPENDENCIES])
+    packages = dict.fromkeys([*metadata.get("dependencies", []), *DEPENDENCIES, *["lz4>=4.3"] * needs_lz4])
     listing = "# dependencies = [\n" + "".join(f"#   {json.dumps(package)},\n" for package in packages) + "# ]\n"
     block = re.sub(r"^# dependencies = \[.*?\] *\n", lambda _: listing, match[0], count=1, flags=re.M | re.DOTALL)
     return text[: match.start()] + block + banner + text[match.end() :]
@@ -206,6 +209,5 @@ def build(text: str, origin: str) -> str:
     imports = {item for module in modules.values() for item in module.imports if item.bound in module.used}
     imports = {item for item in imports if not item.module.startswith(".")} - set(top.imports)
     sections = [section(name, module) for name, module in modules.items()]
-    return (
-        "\n\n\n".join([header(top.text, origin).rstrip(), f"{FULL_MARK}\n\n{import_lines(imports)}", *sections]) + "\n"
-    )
+    start = header(top.text, origin, needs_lz4="packing" in modules).rstrip()
+    return "\n\n\n".join([start, f"{FULL_MARK}\n\n{import_lines(imports)}", *sections]) + "\n"

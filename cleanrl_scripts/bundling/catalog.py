@@ -15,12 +15,15 @@ RANGES = {
         "gradient_steps": "Count",
         "policy_frequency": "at_most(Count, 1_024)",
         "target_network_frequency": "Count",
+        **dict.fromkeys(["num_steps", "num_minibatches"], "at_most(Count, 1_048_576)"),
+        "update_epochs": "at_most(Count, 1_024)",
         "n_step": "at_most(Count, 10_000)",
         "n_atoms": 'at_most(Annotated[int, "2 or more", lambda value: value >= 2], 10_000)',
     },
     "float": {
         **dict.fromkeys(["learning_rate", "policy_lr", "q_lr", "exploration_fraction", "noisy_std", "alpha"], "Amount"),
-        **dict.fromkeys(["gamma", "tau", "start_e", "end_e"], "Share"),
+        **dict.fromkeys(["exploration_noise", "policy_noise", "noise_clip"], "Amount"),
+        **dict.fromkeys(["gamma", "q_lambda", "tau", "start_e", "end_e"], "Share"),
         **dict.fromkeys(["prioritized_replay_alpha", "prioritized_replay_beta"], "Share"),
         "prioritized_replay_eps": "Positive",
     },
@@ -45,7 +48,7 @@ RELEASED = {
 
 def alternatives(name: str, uses_jax: bool) -> dict[tuple[str, str], str]:
     """The script to advise for each kind of observation and action: the nearest relative of `name`."""
-    family = "rainbow" if name.startswith("rainbow") and not uses_jax else "dqn"
+    family = next((family for family in ("rainbow", "pqn") if name.startswith(family) and not uses_jax), "dqn")
     suffix = "_jax.py" if uses_jax else ".py"
     return {
         ("vectors", "Discrete"): family + suffix,

@@ -11,7 +11,7 @@ CALLS = {
     "Agent": ["args", "observation_space", "action_space"],
     "train": ["args", "envs", "agent", "buffer", "run"],
 }
-OPTIONAL_CALLS = {"ReplayBuffer": CALLS["Agent"], "to_env_actions": ["actions", "space"]}
+OPTIONAL_CALLS = {"ReplayBuffer": CALLS["Agent"], "Rollout": CALLS["Agent"], "to_env_actions": ["actions", "space"]}
 PIXEL_CALLS = {"atari_game": ["env_id"], "make_pixel_env": ["args"]}
 FLAGS = ["env_id", "env_kwargs", "num_envs", "seed", "total_timesteps", "exp_name", "tags", "runs_dir", "track"]
 PIXEL_FLAGS = ["screen_size", "frame_stack", "grayscale"]

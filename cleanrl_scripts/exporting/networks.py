@@ -48,28 +48,42 @@ def layers(weights: Arrays, pattern: str) -> list[tuple[np.ndarray, np.ndarray]]
 
 
 def dense(graph: Graph, features: str, stack: list[tuple[np.ndarray, np.ndarray]], relu_last: bool = False) -> str:
+    """Weights of one dimension are those of a LayerNorm, which comes before its layer's ReLU."""
     for number, (kernel, bias) in enumerate(stack, 1):
-        features = graph("Gemm", features, kernel, bias, transB=1)
-        features = graph("Relu", features) if relu_last or number < len(stack) else features
+        if kernel.ndim == 1:
+            features = graph("LayerNormalization", features, kernel, bias)
+        else:
+            features = graph("Gemm", features, kernel, bias, transB=1)
+        if stack[number][0].ndim > 1 if number < len(stack) else relu_last:
+            features = graph("Relu", features)
     return features
 
 
 def convolve(graph: Graph, images: str, weights: Arrays, flax: bool) -> str:
-    for kernel, bias in layers(weights, r"(?:encoder\.|params/Conv_)\d+"):
-        images = graph("Relu", graph("Conv", images, kernel, bias, strides=[STRIDES[kernel.shape[2]]] * 2))
+    """Weights of three dimensions are those of a LayerNorm over a feature map, with channels last."""
+    stack = layers(weights, r"(?:encoder\.|params/Conv_)\d+")
+    for number, (kernel, bias) in enumerate(stack, 1):
+        if kernel.ndim == 3:
+            images = graph("LayerNormalization", images, kernel.transpose(2, 0, 1), bias.transpose(2, 0, 1), axis=1)
+        else:
+            images = graph("Conv", images, kernel, bias, strides=[STRIDES[kernel.shape[2]]] * 2)
+        if number == len(stack) or stack[number][0].ndim == 4:
+            images = graph("Relu", images)
     return graph("Flatten", graph("Transpose", images, perm=[0, 2, 3, 1]) if flax else images)
 
 
 def expected_returns(graph: Graph, features: str, weights: Arrays) -> str:
-    """Dueling streams without their noise, and the mean of each action's distribution."""
-    value, advantage = (
-        dense(graph, features, [*layers(weights, f"{stream}.hidden.mean"), *layers(weights, f"{stream}.output.mean")])
-        for stream in ("value", "advantage")
-    )
+    """The streams without their noise, and the mean of each action's distribution."""
+
+    def stream(name: str) -> str:
+        stack = [*layers(weights, f"{name}.hidden.mean"), *layers(weights, f"{name}.output.mean")]
+        return dense(graph, features, stack)
+
     atoms = len(weights["support"])
-    advantage = graph.reshape(advantage, len(weights["advantage.output.mean.bias"]) // atoms, atoms)
-    logits = graph("Add", graph.reshape(value, 1, atoms), advantage)
-    logits = graph("Sub", logits, graph("ReduceMean", advantage, axes=[1]))
+    logits = advantage = graph.reshape(stream("advantage"), len(weights["advantage.output.mean.bias"]) // atoms, atoms)
+    if "value.output.mean.bias" in weights:
+        logits = graph("Add", graph.reshape(stream("value"), 1, atoms), advantage)
+        logits = graph("Sub", logits, graph("ReduceMean", advantage, axes=[1]))
     return graph("MatMul", graph("Softmax", logits, axis=2), weights["support"])
 
 

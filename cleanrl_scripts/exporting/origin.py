@@ -19,18 +19,21 @@ SHORT = Path(__file__).parent.parent / "short"
 # The `acting_fingerprint` of each script whose policy `networks` and `policy` rebuild.
 WRITTEN_FOR = {
     "dqn": "55fab6ef547bd008",
-    "dqn_atari": "1e6a7d234d015ea3",
-    "dqn_atari_jax": "4829d42cbb4e00bb",
+    "dqn_atari": "91b883dcacf55893",
+    "dqn_atari_jax": "49b6b138279cabda",
     "dqn_jax": "014a79f2473dc24b",
-    "rainbow": "e72aa46371a51edd",
-    "rainbow_atari": "4edb67394f4c462b",
+    "pqn": "9cede8e1afac5ae8",
+    "pqn_atari": "0de6ea86c1276f1a",
+    "rainbow": "6a27d75a7e231a56",
+    "rainbow_atari": "e18ed53677d88d92",
     "sac_continuous": "64ef5b978744d090",
     "sac_continuous_jax": "5ca88981d5a32c95",
+    "td3_continuous": "ddd140f8696463bc",
 }
 # What only learning uses. An edit anywhere else may change the policy.
 LEARNING = re.compile(
-    r"Args|Batch|ReplayBuffer|SumTree|\w+_loss|td_target|project|n_step_return|descend|\w+_at|explore|train"
-    r"|Agent\.(update|update_actor|sync_target)"
+    r"Args|Batch|ReplayBuffer|Rollout|SumTree|\w+_loss|td_target|project|n_step_return|q_lambda_returns|value_of"
+    r"|descend|\w+_at|explore|learn|train|Agent\.(update|update_actor|sync_target)"
 )
 
 

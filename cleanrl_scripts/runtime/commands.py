@@ -76,7 +76,7 @@ def run_script(script: Script, args: Flags, given: Collection[str], train: Calla
                     try_video(env)
                 if args.eval:
                     return evaluate_model(script, args, env)
-                try_env(args, env)
-            training = Training(script, args, device, env, stack)
+                observation = try_env(args, env)
+            training = Training(script, args, device, env, observation, stack)
         training.execute(train or script["train"])
         return training.run.folder

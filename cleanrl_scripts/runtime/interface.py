@@ -95,7 +95,7 @@ class Script:
     train(args, envs, agent, buffer, run)
                                    loops while `run.continues()`, and calls `run.advance` after each vector step
     ReplayBuffer(args, observation_space, action_space)
-                                   optional; without it, `buffer` is None
+                                   optional, and may be named Rollout; without it, `buffer` is None
     to_env_actions(actions, space) optional; turns a batch of the agent's actions into the environment's
 
     A script for images also has `atari_game(env_id)`, `make_pixel_env(args)` and EVAL_EPSILON. The annotation of the
@@ -108,6 +108,7 @@ class Script:
     ranges: Mapping[str, Any]  # for each flag, a type with rules
     stock: Collection[str]  # fingerprints of this algorithm as we have shipped it; none if it is a user's
     watchers: Collection[Callable] = ()  # each is made from the script and its flags, and sees rewards and episode ends
+    packer: Callable | None = None  # makes the buffer with --compress-frames
 
     def __getitem__(self, name: str) -> Any:
         return self.names[name]

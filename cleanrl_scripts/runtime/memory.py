@@ -11,6 +11,7 @@ import psutil
 from .errors import BadInput
 from .interface import Flags, Script
 from .snapshots import Snapshot
+from .threads import batch_size_of
 
 WORKER_BYTES = 50e6  # the least that a process with NumPy and Gymnasium takes
 BATCH_COPIES = 8  # bytes that an update holds, at the least, for each number in an observation
@@ -39,19 +40,23 @@ def check_memory(what: str, size: float, advice: str) -> None:
         raise BadInput(f"{what} exceeds {whose} {limit / 1e9:.1f} GB of memory; {advice}")
 
 
-def make_buffer(script: Script, args: Flags, observation_space: Any, action_space: Any) -> tuple[Any, float]:
+def make_buffer(script: Script, args: Flags, spaces: tuple[Any, Any], observation: Any) -> tuple[Any, float]:
     """The buffer, if there is one, and its bytes. Pages are taken only as it fills, so its size is checked here."""
-    batch = getattr(args, "batch_size", 1) * math.prod(observation_space.shape) * BATCH_COPIES
-    check_memory("a batch", batch, "lower --batch-size")
-    if "ReplayBuffer" not in script.names:
+    batch = batch_size_of(args) * math.prod(spaces[0].shape) * BATCH_COPIES
+    check_memory("a batch", batch, "lower --batch-size" if hasattr(args, "batch_size") else "lower --num-envs")
+    if (kind := script.names.get("ReplayBuffer") or script.names.get("Rollout")) is None:
         return None, 0
-    slots = getattr(args, "buffer_size", args.num_envs)
-    check_memory("the buffer", slots, "lower --buffer-size")  # beyond that, NumPy cannot even describe the arrays
-    buffer, size = None, math.inf
+    slots = getattr(args, "buffer_size", args.num_envs * getattr(args, "num_steps", 1))
+    advice = "lower --buffer-size" if hasattr(args, "buffer_size") else "lower --num-envs or --num-steps"
+    check_memory("the buffer", slots, advice)  # beyond that, NumPy cannot even describe the arrays
+    buffer, size, compressed = None, math.inf, getattr(args, "compress_frames", None)
     with suppress(MemoryError):
-        buffer = script["ReplayBuffer"](args, observation_space, action_space)
-        size = sum(array.nbytes for array in Snapshot(script, {"buffer": buffer}).arrays.values())
-    check_memory("the buffer", size, "lower --buffer-size")
+        if compressed and script.packer:
+            buffer, size = script.packer(lambda space: kind(args, space, spaces[1]), spaces[0], observation)
+        else:
+            buffer, size = kind(args, *spaces), 0
+        size += sum(array.nbytes for array in Snapshot(script, {"buffer": buffer}).arrays.values())
+    check_memory("the buffer", size, advice + ", or pass --compress-frames" * (compressed is False))
     if slots < args.num_envs:
         raise BadInput(f"--buffer-size must be {args.num_envs} or more with --num-envs {args.num_envs}")
     return buffer, size

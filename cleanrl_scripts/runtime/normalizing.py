@@ -1,6 +1,8 @@
 """--normalize-observations. The buffer keeps raw features, and they are standardised on their way to the agent."""
 
 from dataclasses import dataclass
+from functools import partial
+from inspect import getmembers, isfunction, signature
 from typing import Any
 
 import numpy as np
@@ -52,10 +54,15 @@ def split_model(arrays: Arrays) -> tuple[Arrays, Normalizer | None]:
 
 
 class NormalizedAgent:
-    """What the loop gets in place of the agent. In a batch, each field whose name ends in `observations` is changed."""
+    """What the loop gets in place of the agent. It standardises what `act` is given, the first argument of any other
+    method that names it `observations`, and each field of `update`'s batch whose name ends in that.
+    """
 
     def __init__(self, agent: Any, normalizer: Normalizer) -> None:
         vars(self).update(_agent=agent, _normalizer=normalizer)
+        for name, function in getmembers(type(agent), isfunction):
+            if name == "act" or list(signature(function).parameters)[1:2] == ["observations"]:
+                vars(self)[name] = partial(self._call, name)
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._agent, name)
@@ -63,8 +70,8 @@ class NormalizedAgent:
     def __setattr__(self, name: str, value: Any) -> None:
         setattr(self._agent, name, value)
 
-    def act(self, observations: np.ndarray, *others: Any, **named: Any) -> Any:
-        return self._agent.act(self._normalizer(observations), *others, **named)
+    def _call(self, method: str, /, observations: np.ndarray, *others: Any, **named: Any) -> Any:
+        return getattr(self._agent, method)(self._normalizer(observations), *others, **named)
 
     def update(self, batch: Any, *others: Any, **named: Any) -> Any:
         names = [name for name in getattr(batch, "_fields", ()) if name.endswith("observations")]

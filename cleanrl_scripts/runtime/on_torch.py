@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from .errors import warn
 from .interface import Arrays, Flags
 from .threads import is_small
 
@@ -30,6 +31,13 @@ def tune_for_cpu(args: Flags, stack: ExitStack) -> None:
         torch.set_num_threads(1)
 
 
+def emulates_bfloat16(device: torch.device) -> bool:
+    if device.type == "cuda":
+        return not torch.cuda.is_bf16_supported(including_emulation=False)
+    abilities: Mapping[str, Any] = getattr(torch.cpu, "get_capabilities", dict)()  # older releases of torch do not tell
+    return bool(abilities) and not any(present for name, present in abilities.items() if "bf16" in name)
+
+
 class Torch:
     libraries: tuple[str, ...] = ("torch",)
     device = torch.device("cpu")
@@ -42,6 +50,8 @@ class Torch:
             stack.callback(names.update, losses)
             names.update({name: torch.compile(loss) for name, loss in losses.items()})
         self.device = torch.device("cuda" if args.cuda and torch.cuda.is_available() else "cpu")
+        if getattr(args, "bfloat16", False) and not args.eval and emulates_bfloat16(self.device):
+            warn("--bfloat16 will be slower here, since this processor has to emulate it; leave it out")
         if self.device.type == "cuda":
             return torch.cuda.get_device_name()
         tune_for_cpu(args, stack)

@@ -11,7 +11,7 @@ import numpy as np
 from ale_py.env import AtariEnv
 
 from .environments import is_grid, is_image, with_settings
-from .errors import BadInput, explaining
+from .errors import BadInput, explaining, warn
 from .guard import BROKEN
 from .interface import Flags, Script
 from .stored import default_flags, spaces_of
@@ -85,6 +85,8 @@ class Pixels:
 
     def fit_flags(self, script: Script, args: Flags, given: Collection[str]) -> Flags:
         """A small grid keeps its size and its channels. But uint8 images that need no wrapper are always resized."""
+        if getattr(args, "auto_fire", False) and "use_fire_reset" in json.loads(args.env_kwargs):
+            warn("FIRE is pressed at each life's start whatever use_fire_reset says; --no-auto-fire leaves it to ALE")
         if script["atari_game"](args.env_id) or args.screen_size != default_flags(script)["screen_size"]:
             return args
         with closing(script["make_env"](args)) as env:

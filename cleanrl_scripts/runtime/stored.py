@@ -27,9 +27,20 @@ LATER_FLAGS: dict[str, Any] = {
     "eval_frequency": 0,
     "stop_at_return": None,
     "init_from": None,
+    **dict.fromkeys(["auto_fire", "compress_frames", "bfloat16"], False),
+    **dict.fromkeys(["noisy", "double_q", "dueling"], True),
 }
+# A user's script may have a flag of such a name too. These values hold only for runs that have the flag beside them.
+BESIDE = dict.fromkeys(["auto_fire", "compress_frames", "bfloat16"], "screen_size")
+BESIDE |= dict.fromkeys(["noisy", "double_q", "dueling"], "noisy_std")
 AS_MADE = LATER_FLAGS | {"torch_deterministic": True}  # which only the torch scripts had
 RECORD_FIELDS = {"status": Literal["running", "finished", "interrupted", "failed"], "tags": list[str], "wandb_id": str}
+
+
+def as_made(config: Mapping[str, Any]) -> dict[str, Any]:
+    """The flags that a stored run is too old to have, with the values that it was made with."""
+    lacking = {name: value for name, value in AS_MADE.items() if name not in config}
+    return {name: value for name, value in lacking.items() if name not in BESIDE or BESIDE[name] in config}
 
 
 def to_json(value: Any) -> Any:
@@ -95,7 +106,8 @@ def stored_args(script: Script, stored: dict[str, Any], env: Any = None, given: 
         raise BadInput(f"it has format {stored['format']} and this script reads {FORMAT}; use a newer script")
     if read_field(stored, "script", str) != script.name:
         raise BadInput(f"it was written by {stored['script']}.py; use that script")
-    config = AS_MADE | read_field(stored, "config", dict)
+    config = read_field(stored, "config", dict)
+    config = as_made(config) | config
     if "spaces" not in stored and "keep_checkpoint" not in config:
         raise BadInput("it was written by the short edition, which saves no model and no checkpoint")
     if env is not None and read_field(stored, "spaces", str) != describe_spaces(env):

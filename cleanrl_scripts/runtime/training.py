@@ -16,7 +16,7 @@ import gymnasium as gym
 import numpy as np
 
 from .checkpoints import Learner
-from .errors import BadInput, Exit, explaining, say
+from .errors import BadInput, Exit, explaining, say, warn
 from .evaluation import evaluate
 from .folder import create_folder, lock_folder, tags_of
 from .interface import Flags, Script
@@ -35,12 +35,12 @@ COMPILING_S = 2.0  # a first update that takes longer says why
 
 
 class Training:
-    """`env` gives the spaces. Nothing is written to disk until all the rest has been built."""
+    """`env` gives the spaces, and showed `observation`. Nothing is written to disk until all the rest is built."""
 
-    def __init__(self, script: Script, args: Flags, device: str, env: Any, stack: ExitStack) -> None:
+    def __init__(self, script: Script, args: Flags, device: str, env: Any, observation: Any, stack: ExitStack) -> None:
         self.script, self.args = script, args
         spaces = agent_spaces(script, args, env)
-        self.buffer, size = make_buffer(script, args, *spaces)
+        self.buffer, size = make_buffer(script, args, spaces, observation)
         random.seed(args.seed)  # here, so that what the checks drew changes nothing
         np.random.seed(args.seed)
         self.envs = script["make_envs"](args)
@@ -51,6 +51,7 @@ class Training:
         header = make_header(script, args, env)
         features = gym.spaces.flatdim(env.observation_space) if getattr(args, "normalize_observations", False) else 0
         self.learner = Learner(script, self.agent, self.buffer, fresh_normalizer(features) if features else None)
+        stack.callback(self.drop_buffer)
         self.run = run = Run(script, args, header, self.learner, stack)
 
         run.record = {"tags": tags_of(args), "wandb_id": os.urandom(8).hex()}
@@ -74,6 +75,10 @@ class Training:
             lock_folder(run.folder, stack, wait_s=10)  # a sweep may be looking at it
             self.copy_script()
         say(f"device {device}, observations {spaces[0].shape}, buffer {size / 1e9:.3g} GB")
+
+    def drop_buffer(self) -> None:
+        """A run's objects refer to each other, so a program's next run would find these gigabytes still taken."""
+        self.buffer = self.learner.buffer = None
 
     def copy_script(self) -> None:
         if source := source_of(self.script):
@@ -116,6 +121,8 @@ class Training:
             agent = NormalizedAgent(self.agent, self.learner.normalizer) if self.learner.normalizer else self.agent
             loop(args, self.envs, agent, self.buffer, run)
         run.signals.work()
+        if run.global_step < self.args.num_envs * getattr(self.args, "num_steps", 0):
+            warn("nothing was learned: the run was shorter than one rollout of --num-steps times --num-envs")
         if self.args.keep_checkpoint:
             run.save_checkpoint()
         else:

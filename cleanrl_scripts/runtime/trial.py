@@ -12,7 +12,8 @@ from .guard import layers_of
 from .interface import Flags
 
 
-def try_env(args: Flags, env: Any) -> None:
+def try_env(args: Flags, env: Any) -> Any:
+    """Returns the observation after that step."""
     observation, info = env.reset(seed=first_seed(args.seed, 1))
     space, masked = env.action_space, getattr(args, "action_masks", None)
     if masked is False and offered_mask(env, observation, info) is not None:
@@ -21,8 +22,9 @@ def try_env(args: Flags, env: Any) -> None:
         advice = "; use --normalize-observations instead" * hasattr(args, "normalize_observations")
         warn(f"a wrapper normalises observations with statistics that the model and the evaluation will lack{advice}")
     if masked:
-        env.step(from_joint(info["action_mask"].argmax(), space))
+        action = from_joint(info["action_mask"].argmax(), space)
     elif isinstance(space, gym.spaces.Box):
-        env.step((space.low / 2 + space.high / 2).astype(space.dtype) if space.is_bounded() else space.sample())
+        action = (space.low / 2 + space.high / 2).astype(space.dtype) if space.is_bounded() else space.sample()
     else:
-        env.step(from_joint(np.int64(0), space) if choices_of(space) or hasattr(space, "start") else space.sample())
+        action = from_joint(np.int64(0), space) if choices_of(space) or hasattr(space, "start") else space.sample()
+    return env.step(action)[0]

@@ -22,8 +22,9 @@ def with_source_flags(script: Script, args: Flags, given: Collection[str]) -> Fl
         changes["normalize_observations"] = True
     elif getattr(args, "normalize_observations", False):
         raise BadInput(f"{args.init_from} was trained on raw observations; drop --normalize-observations")
-    if hasattr(args, "end_e") and "start_e" not in given and args.start_e == default_flags(script).get("start_e"):
-        changes["start_e"] = args.end_e
+    if hasattr(args, "end_e") and "start_e" not in given and "start_e" in (defaults := default_flags(script)):
+        unset = replace(args, start_e=defaults["start_e"])  # Args may work it out from other flags
+        changes |= {"start_e": args.end_e} if args.start_e == unset.start_e else {}
     return replace(args, **changes)
 
 

@@ -23,7 +23,7 @@ import gymnasium as gym
 import numpy as np
 import torch
 import tyro
-from ale_py.vector_env import AtariVectorEnv
+from ale_py import Action, AtariVectorEnv
 from gymnasium.spaces import Box, Discrete
 from PIL import Image
 from tensorboard.summary.writer.event_file_writer import EventFileWriter, event_pb2
@@ -43,6 +43,7 @@ class Args:
     screen_size: tuple[int, int] = (84, 84)  # height and width
     frame_stack: int = 4  # frames in an observation
     grayscale: bool = True  # drop the colours
+    auto_fire: bool = True  # on Atari, press FIRE for the agent at the start of each life
     seed: int = 1  # seeds the weights, the exploration and the environments
     total_timesteps: int = 10_000_000  # steps to train for
 
@@ -66,6 +67,7 @@ class Args:
     runs_dir: str = "runs"  # where the run's folder goes
     track: bool = False  # also log to Weights & Biases
     cuda: bool = True  # use a GPU if there is one
+    bfloat16: bool = False  # run the networks in bfloat16 during updates; faster only if the processor has it
 
 
 def atari_game(env_id: str) -> str | None:
@@ -98,14 +100,39 @@ def make_pixel_env(args: Args) -> gym.Env:
     return gym.wrappers.FrameStackObservation(env, args.frame_stack, padding_type="zero")  # padded as ALE pads
 
 
+class AutoFire(AtariVectorEnv):
+    """Plays FIRE, if the game has it, in place of each life's first action. Breakout would wait for it for ever."""
+
+    waiting: Any = True
+
+    def reset(self, *, seed: Any = None, options: Any = None) -> Any:
+        observations, info = super().reset(seed=seed, options=options)
+        self.lives, self.waiting = info["lives"], self.waiting | (options or {}).get("reset_mask", True)
+        self.fire = [index for index, action in enumerate(self.ale.get_action_set()) if action == Action.FIRE]
+        return observations, info
+
+    def send(self, actions: np.ndarray) -> None:
+        super().send(np.where(self.waiting, self.fire, actions) if self.fire else actions)
+
+    def recv(self) -> Any:
+        *_, terminated, truncated, info = outcome = super().recv()
+        self.lives, self.waiting = info["lives"], terminated | truncated | (info["lives"] < self.lives)
+        return outcome
+
+    def step(self, actions: np.ndarray) -> Any:
+        self.send(actions)
+        return self.recv()
+
+
 def make_envs(args: Args, vectorize: Any = gym.vector.SyncVectorEnv) -> gym.vector.VectorEnv:
     """Environments that show stacks of frames. Each resets in the step that ends its episode, so no step is idle."""
     same_step = gym.vector.AutoresetMode.SAME_STEP
     if (game := atari_game(args.env_id)) is None:
         return vectorize([lambda: make_pixel_env(args)] * args.num_envs, autoreset_mode=same_step)
-    # ALE's defaults do the rest: 4 max-pooled frames a step, FIRE and up to 30 no-ops at reset, 108,000 frames.
+    # ALE's defaults do the rest: 4 max-pooled frames a step, up to 30 no-ops at reset, 108,000 frames.
     settings: dict[str, Any] = {"repeat_action_probability": 0.25 if "ALE/" in args.env_id else 0.0}
-    return AtariVectorEnv(
+    settings["use_fire_reset"] = not args.auto_fire  # ALE fires before its no-ops, so each game has the same serve
+    return (AutoFire if args.auto_fire else AtariVectorEnv)(
         game,
         args.num_envs,
         img_height=args.screen_size[0],
@@ -114,7 +141,7 @@ def make_envs(args: Args, vectorize: Any = gym.vector.SyncVectorEnv) -> gym.vect
         grayscale=args.grayscale,
         autoreset_mode=same_step,
         batch_size=args.num_envs,
-        reward_clipping=False,  # Stepper clips rewards and counts lives, so that logs show real scores
+        reward_clipping=False,  # rewards are clipped only for learning, so that logs show real scores
         **settings | json.loads(args.env_kwargs),
     )
 
@@ -160,7 +187,7 @@ class Batch(NamedTuple):
     observations: Any  # (batch, stack, height, width), uint8
     actions: Any
     rewards: Any
-    next_observations: Any
+    next_observations: Any  # for speed, perhaps only the newest frame: `update` takes the rest from `observations`
     terminated: Any  # false after a truncation, which still bootstraps
 
 
@@ -207,20 +234,20 @@ class ReplayBuffer:
         self.usable[(rows + self.stack - 1) % self.rows, envs] = False  # its stack has just lost its oldest frame
         self.written[envs] += 1
 
-    def stack_frames(self, rows: np.ndarray, envs: np.ndarray) -> np.ndarray:
-        steps_back = np.arange(self.stack)[::-1]
+    def stack_frames(self, rows: np.ndarray, envs: np.ndarray, count: int | None = None) -> np.ndarray:
+        steps_back = np.arange(count or self.stack)[::-1]
         stacks = self.frames[(rows[:, None] - steps_back) % self.rows, envs[:, None]]
         stacks[steps_back > self.ages[rows, envs, None]] = 0  # frames from before the episode
         return stacks
 
-    def sample(self, batch_size: int, rng: np.random.Generator) -> Batch:
+    def sample(self, batch_size: int, rng: np.random.Generator, next_frames: int | None = None) -> Batch:
         filled = self.usable[: self.written.max()]
         draws = rng.integers(filled.size, size=batch_size)
         while (unusable := ~filled.flat[draws]).any():
             draws[unusable] = rng.integers(filled.size, size=unusable.sum())
         rows, envs = slots = np.unravel_index(draws, filled.shape)
-        observations, next_observations = self.stack_frames(rows, envs), self.stack_frames((rows + 1) % self.rows, envs)
-        return Batch(observations, self.actions[slots], self.rewards[slots], next_observations, self.terminated[slots])
+        now, then = self.stack_frames(rows, envs), self.stack_frames((rows + 1) % self.rows, envs, next_frames)
+        return Batch(now, self.actions[slots], self.rewards[slots], then, self.terminated[slots])
 
 
 def to_images(observations: Tensor) -> Tensor:
@@ -250,7 +277,7 @@ class QNetwork(nn.Module):
         self.head = nn.Sequential(WideLinear(features, hidden), nn.ReLU(inplace=True), nn.Linear(hidden, num_actions))
 
     def forward(self, observations: Tensor) -> Tensor:
-        return self.head(self.encoder(to_images(observations)))
+        return self.head(self.encoder(to_images(observations))).float()
 
 
 def make_network(args: Args, observation_space: Box, action_space: Discrete) -> nn.Module:
@@ -286,7 +313,10 @@ class Agent:
 
     def update(self, batch: Batch) -> dict[str, Tensor]:
         batch = Batch(*(torch.from_numpy(array).to(self.device, non_blocking=True) for array in batch))
-        loss, q_values = td_loss(self.args, self.policy, self.target, batch)
+        frames = torch.cat([batch.observations, batch.next_observations], 1)
+        batch = batch._replace(next_observations=frames[:, -batch.observations.shape[1] :])
+        with torch.autocast(self.device.type, torch.bfloat16, enabled=self.args.bfloat16):
+            loss, q_values = td_loss(self.args, self.policy, self.target, batch)
         self.optimizer.zero_grad()
         loss.backward()
         if self.args.max_grad_norm:
@@ -328,7 +358,7 @@ def train(args: Args, envs: Any, agent: Agent, buffer: ReplayBuffer, run: "Run")
         for step in steps:  # one number for each transition just made, so the schedule ignores --num-envs
             if step > args.learning_starts and step % args.train_frequency == 0:
                 for _ in range(args.gradient_steps):
-                    run.losses |= agent.update(buffer.sample(args.batch_size, run.rng))
+                    run.losses |= agent.update(buffer.sample(args.batch_size, run.rng, next_frames=1))
                     run.updates += 1
             if step > args.learning_starts and step % args.target_network_frequency == 0:
                 agent.sync_target()

@@ -53,10 +53,13 @@ class Args:
     gradient_steps: int = 1  # updates in a round
     target_network_frequency: int = 200  # steps between target syncs
     tau: float = 1.0  # how far a sync moves the target; 1 copies the network
-    start_e: float = 0.0  # epsilon at step 0; the noisy layers explore without it
+    start_e: float = 0.0  # epsilon at step 0; with --no-noisy, 0 means from 1 to --end-e or 0.05
     end_e: float = 0.0  # epsilon after its decay
     exploration_fraction: float = 0.1  # the share of --total-timesteps over which epsilon decays
     noisy_std: float = 0.5  # the noisy layers' initial noise scale (sigma_0)
+    noisy: bool = True  # explore by noisy layers; without them, by epsilon
+    double_q: bool = True  # the online network picks the next action, and not the target
+    dueling: bool = True  # add a stream for the state's value
     n_step: int = 3  # rewards in a return before it bootstraps
     n_atoms: int = 51  # points in the support of the returns
     v_min: float = 0.0  # the lowest discounted return that the support holds
@@ -70,6 +73,10 @@ class Args:
     runs_dir: str = "runs"  # where the run's folder goes
     track: bool = False  # also log to Weights & Biases
     cuda: bool = True  # use a GPU if there is one
+
+    def __post_init__(self) -> None:
+        if not (self.noisy or self.start_e):  # nothing else would explore
+            self.start_e, self.end_e = 1.0, self.end_e or 0.05
 
 
 def make_env(args: Args) -> gym.Env:
@@ -221,17 +228,19 @@ class ReplayBuffer:
 
 
 class NoisyLinear(nn.Module):
-    """A linear layer with factorised Gaussian noise on its weights (Fortunato et al., 2018)."""
+    """A linear layer with factorised Gaussian noise on its weights (Fortunato et al., 2018), if it has a `std`."""
 
-    def __init__(self, inputs: int, outputs: int, std: float) -> None:
+    def __init__(self, inputs: int, outputs: int, std: float | None) -> None:
         super().__init__()
-        self.mean, self.scale = nn.Linear(inputs, outputs), nn.Linear(inputs, outputs)
-        for parameter in self.scale.parameters():
-            nn.init.constant_(parameter, std / math.sqrt(inputs))
+        self.mean, self.scale = nn.Linear(inputs, outputs), None
+        if std is not None:
+            self.scale = nn.Linear(inputs, outputs)
+            for parameter in self.scale.parameters():
+                nn.init.constant_(parameter, std / math.sqrt(inputs))
 
     def forward(self, features: Tensor, draws: int) -> Tensor:
         """`draws` is the number of noise samples: 0 for none, 1 for the whole batch, or one for each row."""
-        if draws == 0:
+        if draws == 0 or self.scale is None:
             return self.mean(features)
         sizes = [self.mean.in_features, self.mean.out_features]
         noise = torch.randn(draws, sum(sizes), device=features.device)
@@ -241,7 +250,7 @@ class NoisyLinear(nn.Module):
 
 
 class NoisyStream(nn.Module):
-    def __init__(self, inputs: int, hidden: int, outputs: int, std: float) -> None:
+    def __init__(self, inputs: int, hidden: int, outputs: int, std: float | None) -> None:
         super().__init__()
         self.hidden, self.output = NoisyLinear(inputs, hidden, std), NoisyLinear(hidden, outputs, std)
 
@@ -262,20 +271,25 @@ class RainbowNetwork(nn.Module):
         self.encoder, self.masked, features = nn.Sequential(), args.action_masks, sizes[-1]
         for inputs, outputs in itertools.pairwise(sizes):
             self.encoder.extend([nn.Linear(inputs, outputs), nn.ReLU(inplace=True)])
-        self.value = NoisyStream(features, hidden, args.n_atoms, args.noisy_std)
-        self.advantage = NoisyStream(features, hidden, num_actions * args.n_atoms, args.noisy_std)
+        std, self.double_q = args.noisy_std if args.noisy else None, args.double_q
+        self.value = NoisyStream(features, hidden, args.n_atoms, std) if args.dueling else None
+        self.advantage = NoisyStream(features, hidden, num_actions * args.n_atoms, std)
         self.register_buffer("support", torch.linspace(args.v_min, args.v_max, args.n_atoms))
 
     def forward(self, observations: Tensor, draws: int) -> Tensor:
         """Log-probabilities: (batch, actions, atoms)."""
         features = self.encoder(observations)
-        advantages = self.advantage(features, draws).unflatten(1, (-1, len(self.support)))
-        logits = self.value(features, draws)[:, None] + advantages - advantages.mean(1, keepdim=True)
+        logits = self.advantage(features, draws).unflatten(1, (-1, len(self.support)))
+        if self.value is not None:
+            logits = self.value(features, draws)[:, None] + logits - logits.mean(1, keepdim=True)
         return logits.log_softmax(2)
 
-    def q_values(self, observations: Tensor, draws: int) -> Tensor:
-        values = self(observations, draws).exp() @ self.support  # an illegal action's is one that no maximum picks
+    def means(self, log_probabilities: Tensor, observations: Tensor) -> Tensor:
+        values = log_probabilities.exp() @ self.support  # an illegal action's is one that no maximum picks
         return values.where(observations[:, -values.shape[1] :] > 0, -1e30) if self.masked else values
+
+    def q_values(self, observations: Tensor, draws: int) -> Tensor:
+        return self.means(self(observations, draws), observations)
 
 
 def make_network(args: Args, observation_space: Box, action_space: Discrete) -> RainbowNetwork:
@@ -297,9 +311,10 @@ def categorical_loss(network: RainbowNetwork, target_network: RainbowNetwork, ba
     """Each sample's cross-entropy with its projected n-step target, and the mean Q-value."""
     rows = torch.arange(len(batch.actions), device=batch.actions.device)
     with torch.no_grad():
-        next_actions = network.q_values(batch.next_observations, draws=1).argmax(1)  # double Q-learning
-        next_probabilities = target_network(batch.next_observations, draws=1)[rows, next_actions].exp()
-        targets = project(next_probabilities, batch.returns, batch.discounts, network.support)
+        choosing = (network if network.double_q else target_network)(batch.next_observations, draws=1)
+        valuing = target_network(batch.next_observations, draws=1) if network.double_q else choosing
+        next_actions = network.means(choosing, batch.next_observations).argmax(1)
+        targets = project(valuing[rows, next_actions].exp(), batch.returns, batch.discounts, network.support)
     log_probabilities = network(batch.observations, draws=1)[rows, batch.actions]
     return -(targets * log_probabilities).sum(1), (log_probabilities.detach().exp() @ network.support).mean()
 

@@ -24,7 +24,7 @@ import gymnasium as gym
 import numpy as np
 import torch
 import tyro
-from ale_py.vector_env import AtariVectorEnv
+from ale_py import Action, AtariVectorEnv
 from gymnasium.spaces import Box, Discrete
 from PIL import Image
 from tensorboard.summary.writer.event_file_writer import EventFileWriter, event_pb2
@@ -44,6 +44,7 @@ class Args:
     screen_size: tuple[int, int] = (84, 84)  # height and width
     frame_stack: int = 4  # frames in an observation
     grayscale: bool = True  # drop the colours
+    auto_fire: bool = True  # on Atari, press FIRE for the agent at the start of each life
     seed: int = 1  # seeds the weights, the exploration and the environments
     total_timesteps: int = 10_000_000  # steps to train for
 
@@ -58,10 +59,13 @@ class Args:
     gradient_steps: int = 1  # updates in a round
     target_network_frequency: int = 8_000  # steps between target syncs
     tau: float = 1.0  # how far a sync moves the target; 1 copies the network
-    start_e: float = 0.0  # epsilon at step 0; the noisy layers explore without it
+    start_e: float = 0.0  # epsilon at step 0; with --no-noisy, 0 means from 1 to --end-e or 0.01
     end_e: float = 0.0  # epsilon after its decay
     exploration_fraction: float = 0.1  # the share of --total-timesteps over which epsilon decays
     noisy_std: float = 0.5  # the noisy layers' initial noise scale (sigma_0)
+    noisy: bool = True  # explore by noisy layers; without them, by epsilon
+    double_q: bool = True  # the online network picks the next action, and not the target
+    dueling: bool = True  # add a stream for the state's value
     n_step: int = 3  # rewards in a return before it bootstraps
     n_atoms: int = 51  # points in the support of the returns
     v_min: float = -10.0  # the lowest discounted return that the support holds
@@ -75,6 +79,11 @@ class Args:
     runs_dir: str = "runs"  # where the run's folder goes
     track: bool = False  # also log to Weights & Biases
     cuda: bool = True  # use a GPU if there is one
+    bfloat16: bool = False  # run the networks in bfloat16 during updates; faster only if the processor has it
+
+    def __post_init__(self) -> None:
+        if not (self.noisy or self.start_e):  # nothing else would explore
+            self.start_e, self.end_e = 1.0, self.end_e or 0.01
 
 
 def atari_game(env_id: str) -> str | None:
@@ -107,14 +116,39 @@ def make_pixel_env(args: Args) -> gym.Env:
     return gym.wrappers.FrameStackObservation(env, args.frame_stack, padding_type="zero")  # padded as ALE pads
 
 
+class AutoFire(AtariVectorEnv):
+    """Plays FIRE, if the game has it, in place of each life's first action. Breakout would wait for it for ever."""
+
+    waiting: Any = True
+
+    def reset(self, *, seed: Any = None, options: Any = None) -> Any:
+        observations, info = super().reset(seed=seed, options=options)
+        self.lives, self.waiting = info["lives"], self.waiting | (options or {}).get("reset_mask", True)
+        self.fire = [index for index, action in enumerate(self.ale.get_action_set()) if action == Action.FIRE]
+        return observations, info
+
+    def send(self, actions: np.ndarray) -> None:
+        super().send(np.where(self.waiting, self.fire, actions) if self.fire else actions)
+
+    def recv(self) -> Any:
+        *_, terminated, truncated, info = outcome = super().recv()
+        self.lives, self.waiting = info["lives"], terminated | truncated | (info["lives"] < self.lives)
+        return outcome
+
+    def step(self, actions: np.ndarray) -> Any:
+        self.send(actions)
+        return self.recv()
+
+
 def make_envs(args: Args, vectorize: Any = gym.vector.SyncVectorEnv) -> gym.vector.VectorEnv:
     """Environments that show stacks of frames. Each resets in the step that ends its episode, so no step is idle."""
     same_step = gym.vector.AutoresetMode.SAME_STEP
     if (game := atari_game(args.env_id)) is None:
         return vectorize([lambda: make_pixel_env(args)] * args.num_envs, autoreset_mode=same_step)
-    # ALE's defaults do the rest: 4 max-pooled frames a step, FIRE and up to 30 no-ops at reset, 108,000 frames.
+    # ALE's defaults do the rest: 4 max-pooled frames a step, up to 30 no-ops at reset, 108,000 frames.
     settings: dict[str, Any] = {"repeat_action_probability": 0.25 if "ALE/" in args.env_id else 0.0}
-    return AtariVectorEnv(
+    settings["use_fire_reset"] = not args.auto_fire  # ALE fires before its no-ops, so each game has the same serve
+    return (AutoFire if args.auto_fire else AtariVectorEnv)(
         game,
         args.num_envs,
         img_height=args.screen_size[0],
@@ -123,7 +157,7 @@ def make_envs(args: Args, vectorize: Any = gym.vector.SyncVectorEnv) -> gym.vect
         grayscale=args.grayscale,
         autoreset_mode=same_step,
         batch_size=args.num_envs,
-        reward_clipping=False,  # Stepper clips rewards and counts lives, so that logs show real scores
+        reward_clipping=False,  # rewards are clipped only for learning, so that logs show real scores
         **settings | json.loads(args.env_kwargs),
     )
 
@@ -325,17 +359,19 @@ class WideLinear(nn.Linear):
 
 
 class NoisyLinear(nn.Module):
-    """A linear layer with factorised Gaussian noise on its weights (Fortunato et al., 2018)."""
+    """A linear layer with factorised Gaussian noise on its weights (Fortunato et al., 2018), if it has a `std`."""
 
-    def __init__(self, inputs: int, outputs: int, std: float) -> None:
+    def __init__(self, inputs: int, outputs: int, std: float | None) -> None:
         super().__init__()
-        self.mean, self.scale = WideLinear(inputs, outputs), WideLinear(inputs, outputs)
-        for parameter in self.scale.parameters():
-            nn.init.constant_(parameter, std / math.sqrt(inputs))
+        self.mean, self.scale = WideLinear(inputs, outputs), None
+        if std is not None:
+            self.scale = WideLinear(inputs, outputs)
+            for parameter in self.scale.parameters():
+                nn.init.constant_(parameter, std / math.sqrt(inputs))
 
     def forward(self, features: Tensor, draws: int) -> Tensor:
         """`draws` is the number of noise samples: 0 for none, 1 for the whole batch, or one for each row."""
-        if draws == 0:
+        if draws == 0 or self.scale is None:
             return self.mean(features)
         sizes = [self.mean.in_features, self.mean.out_features]
         noise = torch.randn(draws, sum(sizes), device=features.device)
@@ -345,7 +381,7 @@ class NoisyLinear(nn.Module):
 
 
 class NoisyStream(nn.Module):
-    def __init__(self, inputs: int, hidden: int, outputs: int, std: float) -> None:
+    def __init__(self, inputs: int, hidden: int, outputs: int, std: float | None) -> None:
         super().__init__()
         self.hidden, self.output = NoisyLinear(inputs, hidden, std), NoisyLinear(hidden, outputs, std)
 
@@ -372,19 +408,24 @@ class RainbowNetwork(nn.Module):
             self.encoder.extend([nn.Conv2d(inputs, channels, size, stride), nn.ReLU(inplace=True)])
             inputs = channels
         features = self.encoder.append(nn.Flatten())(images).shape[1]
-        self.value = NoisyStream(features, hidden, args.n_atoms, args.noisy_std)
-        self.advantage = NoisyStream(features, hidden, num_actions * args.n_atoms, args.noisy_std)
+        std, self.double_q = args.noisy_std if args.noisy else None, args.double_q
+        self.value = NoisyStream(features, hidden, args.n_atoms, std) if args.dueling else None
+        self.advantage = NoisyStream(features, hidden, num_actions * args.n_atoms, std)
         self.register_buffer("support", torch.linspace(args.v_min, args.v_max, args.n_atoms))
 
     def forward(self, observations: Tensor, draws: int) -> Tensor:
         """Log-probabilities: (batch, actions, atoms)."""
         features = self.encoder(to_images(observations))
-        advantages = self.advantage(features, draws).unflatten(1, (-1, len(self.support)))
-        logits = self.value(features, draws)[:, None] + advantages - advantages.mean(1, keepdim=True)
+        logits = self.advantage(features, draws).float().unflatten(1, (-1, len(self.support)))
+        if self.value is not None:
+            logits = self.value(features, draws)[:, None] + logits - logits.mean(1, keepdim=True)
         return logits.log_softmax(2)
 
+    def means(self, log_probabilities: Tensor) -> Tensor:
+        return (log_probabilities.exp() * self.support).sum(-1)  # a matrix product would be rounded to bfloat16
+
     def q_values(self, observations: Tensor, draws: int) -> Tensor:
-        return self(observations, draws).exp() @ self.support
+        return self.means(self(observations, draws))
 
 
 def make_network(args: Args, observation_space: Box, action_space: Discrete) -> RainbowNetwork:
@@ -407,11 +448,12 @@ def categorical_loss(network: RainbowNetwork, target_network: RainbowNetwork, ba
     """Each sample's cross-entropy with its projected n-step target, and the mean Q-value."""
     rows = torch.arange(len(batch.actions), device=batch.actions.device)
     with torch.no_grad():
-        next_actions = network.q_values(batch.next_observations, draws=1).argmax(1)  # double Q-learning
-        next_probabilities = target_network(batch.next_observations, draws=1)[rows, next_actions].exp()
-        targets = project(next_probabilities, batch.returns, batch.discounts, network.support)
+        choosing = (network if network.double_q else target_network)(batch.next_observations, draws=1)
+        valuing = target_network(batch.next_observations, draws=1) if network.double_q else choosing
+        next_actions = network.means(choosing).argmax(1)
+        targets = project(valuing[rows, next_actions].exp(), batch.returns, batch.discounts, network.support)
     log_probabilities = network(batch.observations, draws=1)[rows, batch.actions]
-    return -(targets * log_probabilities).sum(1), (log_probabilities.detach().exp() @ network.support).mean()
+    return -(targets * log_probabilities).sum(1), network.means(log_probabilities.detach()).mean()
 
 
 class Agent:
@@ -431,7 +473,8 @@ class Agent:
     def update(self, batch: Batch) -> tuple[np.ndarray, dict[str, Tensor]]:
         """Returns each sample's loss, which the host needs for the priorities, and the values to log."""
         batch = Batch(*(torch.from_numpy(array).to(self.device, non_blocking=True) for array in batch))
-        losses, q_values = categorical_loss(self.policy, self.target, batch)
+        with torch.autocast(self.device.type, torch.bfloat16, enabled=self.args.bfloat16):
+            losses, q_values = categorical_loss(self.policy, self.target, batch)
         loss = (batch.weights * losses).mean()
         self.optimizer.zero_grad()
         loss.backward()

@@ -5,11 +5,12 @@ import importlib
 import shlex
 from pathlib import Path
 
+import numpy as np
 import pytest
 import tyro
 from made_up_runs import ROOT, add_group, call
 
-from benchmark.recipes import full_length, rainbow, sac, tuned, vectorizing
+from benchmark.recipes import breakout, classic, full_length, rainbow, sac, td3, tuned, vectorizing
 from benchmark.recipes.study import Study
 from cleanrl_scripts.runtime.ranges import check_flags
 
@@ -21,6 +22,11 @@ PARTS = [
     (tuned, ["--part", "peer"], 20),
     (rainbow, [], 30),
     (sac, [], 6),
+    (breakout, [], 2),
+    (classic, ["--part", "pqn"], 10),
+    (classic, ["--part", "c51"], 10),
+    (td3, ["--part", "pendulum"], 10),
+    (td3, ["--part", "cheetah"], 6),
     (full_length, ["--part", "atari"], 27),
     (full_length, ["--part", "atari57"], 342),
     (full_length, ["--part", "mujoco"], 18),
@@ -80,17 +86,38 @@ def test_no_table_is_made_with_a_seed_missing_or_from_another_version():
     assert (result.code, "4 usable seeds, not 5" in result.err) == (2, True)
 
 
-def test_the_tuned_tables_keep_their_seeds_apart():
+def test_the_tuned_tables_keep_their_seeds_and_models_apart(monkeypatch):
+    monkeypatch.setattr(tuned, "fresh_score", lambda model, episodes: {"model": 15, "best_model": episodes}[model.stem])
     (five_seeds,), (peer, ours) = tuned.PARTS.values()
     for env_id in tuned.SETTINGS:
         add_arm("tuned-zoo", five_seeds, env_id=env_id, scores=[1, 2, 3, 4, 5], eval_returns=[10, 20])
     add_arm("tuned-peer", peer, env_id="CartPole-v1", scores=[6, 8] * 5, eval_returns=[30])
     add_arm("tuned-peer", ours, env_id="CartPole-v1", scores=[16, 18] * 5, eval_returns=[40])
     rows = table_rows(call(tuned.main, "--no-training"))
-    assert rows[2] == ["CartPole-v1", "15.0 ± 0.0", "15, 15, 15, 15, 15", "500.0"]
+    assert rows[2] == [
+        "CartPole-v1",
+        "15.0 ± 0.0",
+        "15, 15, 15, 15, 15",
+        "100.0 ± 0.0",
+        ", ".join(["100"] * 5),
+        "500.0",
+    ]
     rows = table_rows(call(tuned.main, "--part", "peer", "--no-training"))
     assert rows[2][:4] == ["sb3", "7.0 ± 1.0", "baseline", "30.0 ± 0.0"]
     assert rows[3][:4] == ["dqn", "17.0 ± 1.0", "improvement: +10.0 (+9.0 to +11.0)", "40.0 ± 0.0"]
+
+
+def test_the_classic_table_has_training_and_evaluation_returns():
+    for env_id in classic.PUBLISHED["c51"]:
+        add_arm("classic-c51", *classic.PARTS["c51"], env_id=env_id, scores=[1, 2, 3, 4, 5], eval_returns=[10, 20])
+    row = table_rows(call(classic.main, "--part", "c51", "--no-training"))[2]
+    assert row == ["CartPole-v1", "3.0 ± 1.4", "1, 2, 3, 4, 5", "481 ± 21", "15.0 ± 0.0", "15, 15, 15, 15, 15"]
+
+
+def test_breakouts_games_are_averaged_by_window():
+    steps, scores = np.array([1, 250_000, 250_001, 1_000_000]), np.array([1, 2, 7, 30])
+    result = argparse.Namespace(curve=argparse.Namespace(steps=steps, values=scores))
+    assert breakout.window_means(result) == ["1.5", "7.0", "", "30.0", "", "", "", ""]
 
 
 def test_all_57_games_exist_and_normalise_by_hand():

@@ -64,14 +64,14 @@ def test_a_peer_gets_our_network_batch_and_updates(task):
         args.hidden_sizes = tuple(args.hidden_sizes)
     peer, envs = peers.make_agent(task.peer, module, args), module.make_envs(args)
     agent = module.Agent(args, envs.single_observation_space, envs.single_action_space)
-    names = ["policy", "critics"] if "sac" in module.SCRIPT else ["policy"]
+    names = ["policy", "critics"] if "continuous" in module.SCRIPT else ["policy"]
     if task.peer == "SB3":
         size = sum(weight.numel() for name in names for weight in getattr(agent, name).parameters())
-        networks = [peer.actor, peer.critic] if "sac" in module.SCRIPT else [peer.q_net]
+        networks = [peer.actor, peer.critic] if "continuous" in module.SCRIPT else [peer.q_net]
         peer_size = sum(weight.numel() for network in networks for weight in network.parameters())
     else:
         size = sum(leaf.size for name in names for leaf in jax.tree.leaves(getattr(agent.state, name)))
-        states = [peer.policy.qf_state] + ([peer.policy.actor_state] if "sac" in module.SCRIPT else [])
+        states = [peer.policy.qf_state] + ([peer.policy.actor_state] if "continuous" in module.SCRIPT else [])
         peer_size = sum(leaf.size for state in states for leaf in jax.tree.leaves(state.params))
     assert (peer_size, peer.batch_size, peer.n_envs) == (size, args.batch_size, 2)
     assert peer.gradient_steps / (2 * peer.train_freq.frequency) == pytest.approx(1 / args.train_frequency)
@@ -85,6 +85,13 @@ def test_a_race_runs_both_sides_and_counts_their_work():
     for trainer in trainers:
         assert (len(trainer.rates), trainer.steps, trainer.updates) == (2, 16, 4)
         assert all(trainer.seconds[part] > 0 for part in turns.PARTS)
+
+
+@pytest.mark.slow
+def test_a_rollout_is_timed_whole():
+    trainer = turns.Trainer("ours", "pqn", {"num_envs": 2, "num_steps": 10})
+    turns.race([trainer], turns=2, seconds=0)
+    assert (trainer.steps, trainer.updates) == (2 * 18, 2 * 16)  # a turn's first vector step is not timed
 
 
 @pytest.mark.slow
