@@ -290,7 +290,9 @@ class QNetwork(nn.Module):
         self.head = nn.Sequential(WideLinear(features, hidden), nn.ReLU(inplace=True), nn.Linear(hidden, num_actions))
 
     def forward(self, observations: Tensor) -> Tensor:
-        return self.head(self.encoder(to_images(observations))).float()
+        features = self.head[:-1](self.encoder(to_images(observations)))
+        with torch.autocast(features.device.type, enabled=False):  # bfloat16 is too coarse for the values themselves
+            return self.head[-1](features.float())
 
 
 def make_network(args: Args, observation_space: Box, action_space: Discrete) -> nn.Module:
@@ -549,6 +551,9 @@ class View(Protocol):
         """A context that explains what is wrong with the flags when the algorithm's `make_envs` fails."""
 
     def make_eval_env(self, script: "Script", args: Flags) -> Any: ...
+
+    def check_playable(self, script: "Script", args: Flags, env: Any) -> None:
+        """Warn if a model with these flags was trained on another game than the user's `env`."""
 
     def agent_space(self, space: Any) -> Any:
         """The agent's observation space, given that of `make_eval_env`."""
@@ -1047,7 +1052,7 @@ def make_buffer(script: Script, args: Flags, spaces: tuple[Any, Any], observatio
         else:
             buffer, size = kind(args, *spaces), 0
         size += sum(array.nbytes for array in Snapshot(script, {"buffer": buffer}).arrays.values())
-    check_memory("the buffer", size, advice + ", or pass --compress-frames" * (compressed is False))
+    check_memory("the buffer", size, advice + ", or pass --compress-frames" * (compressed is False and not args.resume))
     if slots < args.num_envs:
         raise BadInput(f"--buffer-size must be {args.num_envs} or more with --num-envs {args.num_envs}")
     return buffer, size
@@ -1271,6 +1276,7 @@ FORMAT = 1  # of run.json, the model and the checkpoint
 RECORD, CHECKPOINT = "run.json", "checkpoint.npz"
 MODEL, BEST_MODEL = "model.safetensors", "best_model.safetensors"
 RESUME_FLAGS = {"total_timesteps", "cuda", "checkpoint_seconds", "keep_checkpoint", "eval_frequency", "stop_at_return"}
+RESUME_FLAGS |= {"bfloat16"}
 # Flags that came after the first release, each with the value that stands for how runs without it were made.
 LATER_FLAGS: dict[str, Any] = {
     "wrappers": [],
@@ -1404,7 +1410,7 @@ def changed_flags(old: Mapping[str, Any], new: Mapping[str, Any]) -> set[str]:
 
 def check_resumable(old: Flags, new: Flags) -> None:
     if changed := changed_flags(vars(old), vars(new)) - RESUME_FLAGS - {"resume"}:
-        flags = [" ".join(map(as_flag, sorted(names))) for names in (changed, RESUME_FLAGS)]
+        flags = [" ".join(map(as_flag, sorted(names))) for names in (changed, RESUME_FLAGS & vars(new).keys())]
         raise BadInput("{} cannot change on a resume; only {} can".format(*flags))
 
 
@@ -1414,7 +1420,10 @@ def with_stored_flags(script: Script, args: Flags, given: Collection[str]) -> Fl
         return args
     if args.eval is not None and args.resume is not None:
         raise BadInput("--eval and --resume exclude each other; give one")
-    names = changed_flags(default_flags(script), vars(args)) | (vars(args).keys() & given)
+    settable = {field.name for field in fields(args) if field.init} - set(given)
+    untyped = {name: value for name, value in default_flags(script).items() if name in settable}
+    implied = replace(args, **untyped)  # Args may work some flags out from others, and those are no overrides
+    names = changed_flags(vars(implied), vars(args)) | (vars(args).keys() - untyped.keys())
     overrides = {field.name: getattr(args, field.name) for field in fields(args) if field.init and field.name in names}
     if args.eval is not None:
         stored = read_model(script, args.eval, given=args)[0]
@@ -1833,7 +1842,9 @@ def policy_with(script: Script, args: Flags, arrays: Arrays, env: Any) -> Callab
 
 
 def read_policy(script: Script, path: str | Path, env: Any) -> Callable:
-    return policy_with(script, *read_model(script, path, env), env)
+    args, arrays = read_model(script, path, env)
+    script.view.check_playable(script, args, env)
+    return policy_with(script, args, arrays, env)
 
 
 # ---- periodic: --eval-frequency and --stop-at-return: evaluations during training, and the best model among them.
@@ -1938,6 +1949,8 @@ def check_flags(args: Flags, ranges: Mapping[str, Any]) -> Flags:
         warn("there will be no best model: --eval-frequency is above --total-timesteps")
     if getattr(args, "learning_starts", 0) >= args.total_timesteps and not args.eval:
         warn("nothing will be learned: --learning-starts is not below --total-timesteps")
+    if args.num_envs * (getattr(args, "num_steps", 0) - 1) >= args.total_timesteps and not args.eval:
+        warn("nothing will be learned: --total-timesteps is below one rollout, --num-steps times --num-envs")
     return replace(args, **whole)
 
 
@@ -2305,9 +2318,11 @@ def start_from(script: Script, args: Flags, learner: Learner, env: Any) -> dict[
     parts = framework.networks(agent)
     others, taken = [part for part in parts if part != "policy" and "target" not in part], []
     if others and path.name == MODEL and (checkpoint := path.with_name(CHECKPOINT)).exists():
-        with explaining(f"cannot start from {checkpoint}"), np.load(checkpoint) as saved:
+        problem = f"cannot start from {checkpoint}; a copy of the model alone would start the rest afresh"
+        with explaining(problem), np.load(checkpoint) as saved:
             for part in others:
-                stored = {name: saved[f"agent/{part}/{name}".rstrip("/")] for name in framework.weights(agent, part)}
+                keys = {name: f"agent/{part}/{name}".rstrip("/") for name in framework.weights(agent, part)}
+                stored = {name: saved[key] for name, key in keys.items() if key in saved}
                 check_fit(framework.weights(agent, part), stored)
                 framework.load_weights(agent, stored, part)
         taken = others
@@ -2414,8 +2429,6 @@ class Training:
             agent = NormalizedAgent(self.agent, self.learner.normalizer) if self.learner.normalizer else self.agent
             loop(args, self.envs, agent, self.buffer, run)
         run.signals.work()
-        if run.global_step < self.args.num_envs * getattr(self.args, "num_steps", 0):
-            warn("nothing was learned: the run was shorter than one rollout of --num-steps times --num-envs")
         if self.args.keep_checkpoint:
             run.save_checkpoint()
         else:
@@ -2694,7 +2707,7 @@ class Torch:
             names.update({name: torch.compile(loss) for name, loss in losses.items()})
         self.device = torch.device("cuda" if args.cuda and torch.cuda.is_available() else "cpu")
         if getattr(args, "bfloat16", False) and not args.eval and emulates_bfloat16(self.device):
-            warn("--bfloat16 will be slower here, since this processor has to emulate it; leave it out")
+            warn("--bfloat16 will be slower here, since this processor has to emulate it; pass --no-bfloat16")
         if self.device.type == "cuda":
             return torch.cuda.get_device_name()
         tune_for_cpu(args, stack)
@@ -2910,6 +2923,11 @@ class Pixels:
             inner.env = ShowObservations(inner.env)
         return env
 
+    def check_playable(self, script: Script, args: Flags, env: Any) -> None:
+        emulator, firing = getattr(env, "unwrapped", None), script.names.get("AutoFire")
+        if firing and isinstance(emulator, firing.__base__) and isinstance(emulator, firing) != args.auto_fire:
+            warn(f"this model was trained on another game; make its environment with Args(auto_fire={args.auto_fire})")
+
     def agent_space(self, space: Any) -> gym.Space:
         return space
 
@@ -3034,7 +3052,7 @@ SCRIPT_FOR = {
     ("images", "Discrete"): "dqn_atari.py",
     ("vectors", "Box"): "sac_continuous.py",
 }
-STOCK = ["a21f516be85c2c6a", "9f7efcb4de928205"]
+STOCK = ["20b50ea9c2b6bff0", "9f7efcb4de928205"]
 runtime = Script(globals(), Torch(), Pixels(), RANGES, STOCK, [], packed_buffer)
 make_checked_env = EnvMaker(make_env, runtime.view, actions_taken_by(Agent), SCRIPT_FOR)
 make_joined_envs = make_envs

@@ -67,7 +67,7 @@ def test_only_the_first_action_of_a_life_is_replaced_also_after_a_partial_reset(
     assert [actions.tolist() for _, actions in sent] == [[1, 1], [2, 2], [2, 1], [2, 2]]
 
 
-def test_a_run_from_before_the_flag_goes_on_without_it(monkeypatch):
+def test_a_run_from_before_the_flag_goes_on_without_it(monkeypatch, capsys):
     flags = {"env_id": "Breakout-v5", "env_kwargs": '{"max_num_frames_per_episode": 80}', "num_envs": 1}
     module = script("dqn_atari")
     with monkeypatch.context() as older:
@@ -79,6 +79,9 @@ def test_a_run_from_before_the_flag_goes_on_without_it(monkeypatch):
     module.main(module.Args(eval=str(folder)))
     resume("dqn_atari", folder, total_timesteps=220)
     assert made and not fired
+    for auto_fire in (False, True):
+        module.load_policy(folder, make_envs("Breakout-v5", auto_fire=auto_fire))
+        assert ("with Args(auto_fire=False)" in capsys.readouterr().err) == auto_fire
 
 
 @pytest.mark.parametrize("game", ["Breakout", "MsPacman"])

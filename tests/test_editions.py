@@ -30,7 +30,7 @@ from harness import (
 from cleanrl_scripts import bundle
 from cleanrl_scripts.runtime.source import MARK
 
-LINES = {"dqn": 275, "dqn_jax": 300, "dqn_atari": 430, "dqn_atari_jax": 425, "rainbow": 460, "rainbow_atari": 600}
+LINES = {"dqn": 275, "dqn_jax": 300, "dqn_atari": 435, "dqn_atari_jax": 425, "rainbow": 460, "rainbow_atari": 600}
 LINES |= {"sac_continuous": 340, "sac_continuous_jax": 360, "pqn": 280, "pqn_atari": 365, "td3_continuous": 300}
 TRAITS = {
     "algorithm": lambda name: name.split("_")[0],

@@ -125,4 +125,4 @@ def test_sizes_that_cannot_work_are_named(name, capsys):
     huge = {"num_steps": 10**6, "num_envs": 16_000, "num_minibatches": 10**6}
     assert "memory; lower --num-envs or --num-steps" in exits(2, capsys, train, name, **huge)
     train(name, total_timesteps=16)
-    assert "nothing was learned" in capsys.readouterr().err
+    assert "nothing will be learned" in capsys.readouterr().err

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 from gymnasium.spaces import Box, Discrete
-from harness import PIXEL, RAINBOW, each, policy_env, record, script, spy, tiny_args, train
+from harness import PIXEL, RAINBOW, each, policy_env, record, resume, script, spy, tiny_args, train
 
 
 def make_agent(name, **flags):
@@ -178,5 +178,6 @@ def test_without_noise_epsilon_explores(name, monkeypatch, cwd):
     assert (ends(end_e=0.2), ends(start_e=0.5)) == ([1, 0.2], [0.5, 0])
     folder, calls = train(name, noisy=False), spy(monkeypatch, script(name), "train")
     assert record(folder)["config"]["start_e"] == 1
-    train(name, noisy=False, init_from=str(folder))
-    assert calls[0][0].start_e == ends()[1]
+    tuned = train(name, noisy=False, init_from=str(folder), keep_checkpoint=True)
+    resume(name, tuned, noisy=False, total_timesteps=220)
+    assert [args.start_e for args, *_ in calls] == [ends()[1]] * 2

@@ -16,6 +16,7 @@ from harness import (
     SAC,
     TD3,
     each,
+    resume,
     same_weights,
     script,
     spy,
@@ -119,11 +120,17 @@ def test_five_frames_a_transition_teach_what_eight_do(name, monkeypatch, cwd):
 def test_bfloat16_is_for_the_networks_in_an_update(name, monkeypatch, cwd):
     seen, forward, backward = set(), torch.nn.Conv2d.forward, spy(monkeypatch, torch.Tensor, "backward")
     monkeypatch.setattr(torch.nn.Conv2d, "forward", lambda *args: (out := forward(*args), seen.add(out.dtype))[0])
-    rounded = weights(train(name, bfloat16=True))
+    calls = spy(monkeypatch, script(name), "train")
+    folder = train(name, bfloat16=True, keep_checkpoint=True)
+    rounded = weights(folder)
+    assert all(weight.grad.any() for weight in calls[0][2].policy.parameters())
     assert seen == {torch.bfloat16, torch.float32}
     assert {loss.dtype for loss, *_ in backward} == {torch.float32}
     for key, exact in weights(train(name)).items():
         assert rounded[key].dtype == np.float32 and np.abs(rounded[key] - exact).mean() < 5e-4
+    seen.clear()
+    resume(name, folder, bfloat16=False, total_timesteps=220)
+    assert seen == {torch.float32}
 
 
 @pytest.mark.cpu

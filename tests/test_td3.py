@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 import stable_baselines3 as sb3
 import torch
-from harness import policy_env, record, same_weights, script, spy, tiny_args, train
+from harness import exits, policy_env, record, same_weights, script, spy, tiny_args, train
 from stable_baselines3.common.logger import Logger
 from stable_baselines3.common.type_aliases import ReplayBufferSamples
 from toy_envs import Toy, make_space
@@ -82,6 +82,11 @@ def test_a_reloaded_policy_stays_in_bounds_on_huge_observations(monkeypatch):
         assert policy(observation) == pytest.approx(0.2 + 0.5 * calls[0][2].act(observation[None])[0], abs=1e-6)
     for observation in np.float32([[1e6, -1e6], [3e38, -3e38], [np.inf, np.inf]]):
         assert env.action_space.contains(policy(observation))
+
+
+def test_a_start_from_ddpg_names_the_missing_critic(capsys):
+    folder = train(NAME, keep_checkpoint=True, **DDPG)
+    assert "for 1.0.weight they have nothing" in exits(2, capsys, train, NAME, init_from=str(folder))
 
 
 def test_a_start_from_a_run_sets_both_targets(monkeypatch):

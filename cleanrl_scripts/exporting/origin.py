@@ -19,11 +19,11 @@ SHORT = Path(__file__).parent.parent / "short"
 # The `acting_fingerprint` of each script whose policy `networks` and `policy` rebuild.
 WRITTEN_FOR = {
     "dqn": "55fab6ef547bd008",
-    "dqn_atari": "91b883dcacf55893",
+    "dqn_atari": "a97598e792064bf9",
     "dqn_atari_jax": "49b6b138279cabda",
     "dqn_jax": "014a79f2473dc24b",
     "pqn": "9cede8e1afac5ae8",
-    "pqn_atari": "0de6ea86c1276f1a",
+    "pqn_atari": "99dd8233da9f015c",
     "rainbow": "6a27d75a7e231a56",
     "rainbow_atari": "e18ed53677d88d92",
     "sac_continuous": "64ef5b978744d090",

@@ -74,6 +74,9 @@ class View(Protocol):
 
     def make_eval_env(self, script: "Script", args: Flags) -> Any: ...
 
+    def check_playable(self, script: "Script", args: Flags, env: Any) -> None:
+        """Warn if a model with these flags was trained on another game than the user's `env`."""
+
     def agent_space(self, space: Any) -> Any:
         """The agent's observation space, given that of `make_eval_env`."""
 

@@ -56,7 +56,7 @@ def make_buffer(script: Script, args: Flags, spaces: tuple[Any, Any], observatio
         else:
             buffer, size = kind(args, *spaces), 0
         size += sum(array.nbytes for array in Snapshot(script, {"buffer": buffer}).arrays.values())
-    check_memory("the buffer", size, advice + ", or pass --compress-frames" * (compressed is False))
+    check_memory("the buffer", size, advice + ", or pass --compress-frames" * (compressed is False and not args.resume))
     if slots < args.num_envs:
         raise BadInput(f"--buffer-size must be {args.num_envs} or more with --num-envs {args.num_envs}")
     return buffer, size

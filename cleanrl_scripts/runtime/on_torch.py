@@ -51,7 +51,7 @@ class Torch:
             names.update({name: torch.compile(loss) for name, loss in losses.items()})
         self.device = torch.device("cuda" if args.cuda and torch.cuda.is_available() else "cpu")
         if getattr(args, "bfloat16", False) and not args.eval and emulates_bfloat16(self.device):
-            warn("--bfloat16 will be slower here, since this processor has to emulate it; leave it out")
+            warn("--bfloat16 will be slower here, since this processor has to emulate it; pass --no-bfloat16")
         if self.device.type == "cuda":
             return torch.cuda.get_device_name()
         tune_for_cpu(args, stack)

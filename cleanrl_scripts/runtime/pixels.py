@@ -138,6 +138,11 @@ class Pixels:
             inner.env = ShowObservations(inner.env)
         return env
 
+    def check_playable(self, script: Script, args: Flags, env: Any) -> None:
+        emulator, firing = getattr(env, "unwrapped", None), script.names.get("AutoFire")
+        if firing and isinstance(emulator, firing.__base__) and isinstance(emulator, firing) != args.auto_fire:
+            warn(f"this model was trained on another game; make its environment with Args(auto_fire={args.auto_fire})")
+
     def agent_space(self, space: Any) -> gym.Space:
         return space
 

@@ -85,4 +85,6 @@ def policy_with(script: Script, args: Flags, arrays: Arrays, env: Any) -> Callab
 
 
 def read_policy(script: Script, path: str | Path, env: Any) -> Callable:
-    return policy_with(script, *read_model(script, path, env), env)
+    args, arrays = read_model(script, path, env)
+    script.view.check_playable(script, args, env)
+    return policy_with(script, args, arrays, env)

@@ -65,4 +65,6 @@ def check_flags(args: Flags, ranges: Mapping[str, Any]) -> Flags:
         warn("there will be no best model: --eval-frequency is above --total-timesteps")
     if getattr(args, "learning_starts", 0) >= args.total_timesteps and not args.eval:
         warn("nothing will be learned: --learning-starts is not below --total-timesteps")
+    if args.num_envs * (getattr(args, "num_steps", 0) - 1) >= args.total_timesteps and not args.eval:
+        warn("nothing will be learned: --total-timesteps is below one rollout, --num-steps times --num-envs")
     return replace(args, **whole)

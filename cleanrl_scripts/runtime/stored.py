@@ -19,6 +19,7 @@ FORMAT = 1  # of run.json, the model and the checkpoint
 RECORD, CHECKPOINT = "run.json", "checkpoint.npz"
 MODEL, BEST_MODEL = "model.safetensors", "best_model.safetensors"
 RESUME_FLAGS = {"total_timesteps", "cuda", "checkpoint_seconds", "keep_checkpoint", "eval_frequency", "stop_at_return"}
+RESUME_FLAGS |= {"bfloat16"}
 # Flags that came after the first release, each with the value that stands for how runs without it were made.
 LATER_FLAGS: dict[str, Any] = {
     "wrappers": [],
@@ -152,7 +153,7 @@ def changed_flags(old: Mapping[str, Any], new: Mapping[str, Any]) -> set[str]:
 
 def check_resumable(old: Flags, new: Flags) -> None:
     if changed := changed_flags(vars(old), vars(new)) - RESUME_FLAGS - {"resume"}:
-        flags = [" ".join(map(as_flag, sorted(names))) for names in (changed, RESUME_FLAGS)]
+        flags = [" ".join(map(as_flag, sorted(names))) for names in (changed, RESUME_FLAGS & vars(new).keys())]
         raise BadInput("{} cannot change on a resume; only {} can".format(*flags))
 
 
@@ -162,7 +163,10 @@ def with_stored_flags(script: Script, args: Flags, given: Collection[str]) -> Fl
         return args
     if args.eval is not None and args.resume is not None:
         raise BadInput("--eval and --resume exclude each other; give one")
-    names = changed_flags(default_flags(script), vars(args)) | (vars(args).keys() & given)
+    settable = {field.name for field in fields(args) if field.init} - set(given)
+    untyped = {name: value for name, value in default_flags(script).items() if name in settable}
+    implied = replace(args, **untyped)  # Args may work some flags out from others, and those are no overrides
+    names = changed_flags(vars(implied), vars(args)) | (vars(args).keys() - untyped.keys())
     overrides = {field.name: getattr(args, field.name) for field in fields(args) if field.init and field.name in names}
     if args.eval is not None:
         stored = read_model(script, args.eval, given=args)[0]

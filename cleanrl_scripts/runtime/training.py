@@ -16,7 +16,7 @@ import gymnasium as gym
 import numpy as np
 
 from .checkpoints import Learner
-from .errors import BadInput, Exit, explaining, say, warn
+from .errors import BadInput, Exit, explaining, say
 from .evaluation import evaluate
 from .folder import create_folder, lock_folder, tags_of
 from .interface import Flags, Script
@@ -121,8 +121,6 @@ class Training:
             agent = NormalizedAgent(self.agent, self.learner.normalizer) if self.learner.normalizer else self.agent
             loop(args, self.envs, agent, self.buffer, run)
         run.signals.work()
-        if run.global_step < self.args.num_envs * getattr(self.args, "num_steps", 0):
-            warn("nothing was learned: the run was shorter than one rollout of --num-steps times --num-envs")
         if self.args.keep_checkpoint:
             run.save_checkpoint()
         else:

@@ -42,6 +42,9 @@ class Vectors:
         env = script["make_env"](args, args.capture_video)
         return env.env if isinstance(env, JointActions) else env  # a policy gives the environment's own actions
 
+    def check_playable(self, script: Script, args: Flags, env: Any) -> None:
+        pass
+
     def agent_space(self, space: Any) -> gym.Space:
         return gym.spaces.Box(-np.inf, np.inf, (gym.spaces.flatdim(space),))
 

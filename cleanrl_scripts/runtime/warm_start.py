@@ -50,9 +50,11 @@ def start_from(script: Script, args: Flags, learner: Learner, env: Any) -> dict[
     parts = framework.networks(agent)
     others, taken = [part for part in parts if part != "policy" and "target" not in part], []
     if others and path.name == MODEL and (checkpoint := path.with_name(CHECKPOINT)).exists():
-        with explaining(f"cannot start from {checkpoint}"), np.load(checkpoint) as saved:
+        problem = f"cannot start from {checkpoint}; a copy of the model alone would start the rest afresh"
+        with explaining(problem), np.load(checkpoint) as saved:
             for part in others:
-                stored = {name: saved[f"agent/{part}/{name}".rstrip("/")] for name in framework.weights(agent, part)}
+                keys = {name: f"agent/{part}/{name}".rstrip("/") for name in framework.weights(agent, part)}
+                stored = {name: saved[key] for name, key in keys.items() if key in saved}
                 check_fit(framework.weights(agent, part), stored)
                 framework.load_weights(agent, stored, part)
         taken = others

@@ -277,7 +277,9 @@ class QNetwork(nn.Module):
         self.head = nn.Sequential(WideLinear(features, hidden), nn.ReLU(inplace=True), nn.Linear(hidden, num_actions))
 
     def forward(self, observations: Tensor) -> Tensor:
-        return self.head(self.encoder(to_images(observations))).float()
+        features = self.head[:-1](self.encoder(to_images(observations)))
+        with torch.autocast(features.device.type, enabled=False):  # bfloat16 is too coarse for the values themselves
+            return self.head[-1](features.float())
 
 
 def make_network(args: Args, observation_space: Box, action_space: Discrete) -> nn.Module:

@@ -473,7 +473,8 @@ class Agent:
     def update(self, batch: Batch) -> tuple[np.ndarray, dict[str, Tensor]]:
         """Returns each sample's loss, which the host needs for the priorities, and the values to log."""
         batch = Batch(*(torch.from_numpy(array).to(self.device, non_blocking=True) for array in batch))
-        with torch.autocast(self.device.type, torch.bfloat16, enabled=self.args.bfloat16):
+        # Without the cache, or older releases of torch would reuse weights that they cast under no_grad.
+        with torch.autocast(self.device.type, torch.bfloat16, enabled=self.args.bfloat16, cache_enabled=False):
             losses, q_values = categorical_loss(self.policy, self.target, batch)
         loss = (batch.weights * losses).mean()
         self.optimizer.zero_grad()
