@@ -7,7 +7,6 @@ import statistics
 import tempfile
 import time
 from contextlib import redirect_stdout
-from dataclasses import replace
 from io import StringIO
 from typing import Any
 
@@ -23,15 +22,17 @@ from .standins import StandIn, run_with
 def free_learner(script: Any) -> type:
     """An agent that moves its inputs to the device, and computes nothing."""
     rng = np.random.default_rng(0)
+    # A JAX script hands its arrays to a jitted function, which takes them much faster than device_put does.
+    take = script.jax.jit(lambda *_: 0, keep_unused=True) if hasattr(script, "jax") else None
 
     class Agent(script.Agent):
         def transfer(self, *arrays: np.ndarray) -> None:
-            for array in arrays:
-                if hasattr(script, "jax"):
-                    script.jax.device_put(array)
-                else:  # torch shares memory with NumPy on a CPU, so a copy stands in for the transfer
-                    tensor = script.torch.from_numpy(array.copy() if self.device.type == "cpu" else array)
-                    tensor.to(self.device, non_blocking=True)
+            if take:
+                take(*arrays)
+                return
+            for array in arrays:  # torch shares memory with NumPy on a CPU, so a copy stands in for the transfer
+                tensor = script.torch.from_numpy(array.copy() if self.device.type == "cpu" else array)
+                tensor.to(self.device, non_blocking=True)
 
         def act(self, observations: np.ndarray) -> np.ndarray:
             self.transfer(observations)
@@ -52,7 +53,7 @@ def time_blocks(script: Any, args: Any, block: int) -> list[tuple[float, float]]
 
     The two take turns inside one run, so that a drift in the machine's speed favours neither.
     """
-    bare, rng = script.make_envs(replace(args, auto_fire=False)), np.random.default_rng(args.seed)
+    bare, rng = script.make_envs(args), np.random.default_rng(args.seed)
     bare.reset(seed=args.seed)
     rates, stamps = [], []
 
