@@ -29,6 +29,7 @@ import json
 import math
 from copy import deepcopy
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -125,32 +126,47 @@ class ReplayBuffer:
         return Batch(*(getattr(self, name)[rows, envs] for name in Batch._fields))
 
 
-def mlp(*sizes: int) -> nn.Sequential:
+class StackedLinear(nn.Module):
+    """For speed, each critic's linear layer in one product: (critics, batch, inputs) to (critics, batch, outputs)."""
+
+    def __init__(self, inputs: int, outputs: int, critics: int) -> None:
+        super().__init__()
+        bound = 1 / math.sqrt(inputs)  # as in nn.Linear
+        self.weight = nn.Parameter(torch.empty(critics, inputs, outputs).uniform_(-bound, bound))
+        self.bias = nn.Parameter(torch.empty(critics, 1, outputs).uniform_(-bound, bound))
+
+    def forward(self, features: Tensor) -> Tensor:
+        if len(features) < len(self.weight):  # only the first critic is asked
+            return torch.baddbmm(self.bias[:1], features, self.weight[:1])
+        return torch.baddbmm(self.bias, features, self.weight)
+
+
+def mlp(*sizes: int, linear: Any = nn.Linear) -> nn.Sequential:
     layers: list[nn.Module] = []
     for inputs, outputs in itertools.pairwise(sizes):
-        layers += [nn.Linear(inputs, outputs), nn.ReLU(inplace=True)]
+        layers += [linear(inputs, outputs), nn.ReLU(inplace=True)]
     return nn.Sequential(*layers[:-1])
 
 
-def value_of(critic: nn.Module, observations: Tensor, actions: Tensor) -> Tensor:
-    return critic(torch.cat([observations, actions], 1)).squeeze(1)
+def values_of(critics: nn.Module, count: int, observations: Tensor, actions: Tensor) -> Tensor:
+    return critics(torch.cat([observations, actions], 1).expand(count, -1, -1)).squeeze(2)  # (count, batch)
 
 
 def critic_loss(agent: "Agent", batch: Batch, noise: Tensor) -> tuple[Tensor, Tensor]:
     """Each critic's squared error to r + gamma * min Q_target(s', pi_target(s') + clipped noise), and its mean Q."""
-    args = agent.args
+    args, count = agent.args, 1 + agent.args.twin_critics
     with torch.no_grad():
         smoothing = (args.policy_noise * noise).clamp(-args.noise_clip, args.noise_clip)
         next_actions = (agent.target_policy(batch.next_observations) + smoothing).clamp(-1, 1)
-        next_values = [value_of(critic, batch.next_observations, next_actions) for critic in agent.target_critics]
-        targets = batch.rewards + args.gamma * ~batch.terminated * torch.stack(next_values).amin(0)
-    q_values = torch.stack([value_of(critic, batch.observations, batch.actions) for critic in agent.critics])
+        next_values = values_of(agent.target_critics, count, batch.next_observations, next_actions).amin(0)
+        targets = batch.rewards + args.gamma * ~batch.terminated * next_values
+    q_values = values_of(agent.critics, count, batch.observations, batch.actions)
     return ((q_values - targets) ** 2).mean(1), q_values.detach().mean(1)
 
 
 def actor_loss(agent: "Agent", observations: Tensor) -> Tensor:
     """-Q(s, pi(s)), by the first critic."""
-    return -value_of(agent.critics[0], observations, agent.policy(observations)).mean()
+    return -values_of(agent.critics, 1, observations, agent.policy(observations)).mean()
 
 
 class Agent:
@@ -158,8 +174,8 @@ class Agent:
         self.args, self.action_size, features = args, math.prod(action_space.shape), observation_space.shape[0]
         self.device = torch.device("cuda" if args.cuda and torch.cuda.is_available() else "cpu")
         self.policy = mlp(features, *args.hidden_sizes, self.action_size).append(nn.Tanh()).to(self.device)
-        critics = [mlp(features + self.action_size, *args.hidden_sizes, 1) for _ in range(1 + args.twin_critics)]
-        self.critics = nn.ModuleList(critics).to(self.device)
+        stacked = partial(StackedLinear, critics=1 + args.twin_critics)
+        self.critics = mlp(features + self.action_size, *args.hidden_sizes, 1, linear=stacked).to(self.device)
         self.target_policy = deepcopy(self.policy).requires_grad_(False)
         self.target_critics = deepcopy(self.critics).requires_grad_(False)
         self.actor_optimizer = torch.optim.Adam(self.policy.parameters(), args.learning_rate, fused=True)
@@ -247,7 +263,7 @@ from contextlib import AbstractContextManager, ExitStack, closing, contextmanage
 from dataclasses import MISSING, fields, make_dataclass, replace
 from decimal import Decimal
 from enum import Enum
-from functools import cache, cached_property, partial
+from functools import cache, cached_property
 from importlib.metadata import version
 from inspect import getmembers, isclass, isfunction, ismodule, isroutine, signature
 from io import StringIO
@@ -2706,7 +2722,7 @@ SCRIPT_FOR = {
     ("images", "Discrete"): "dqn_atari.py",
     ("vectors", "Box"): "sac_continuous.py",
 }
-STOCK = ["9fca869ff70e50dd"]
+STOCK = ["e70623d0229e06c2"]
 runtime = Script(globals(), Torch(), Vectors(), RANGES, STOCK, [])
 make_checked_env = EnvMaker(make_env, runtime.view, actions_taken_by(Agent), SCRIPT_FOR)
 make_joined_envs = make_envs

@@ -30,7 +30,7 @@ from harness import (
 from cleanrl_scripts import bundle
 from cleanrl_scripts.runtime.source import MARK
 
-LINES = {"dqn": 275, "dqn_jax": 300, "dqn_atari": 435, "dqn_atari_jax": 425, "rainbow": 460, "rainbow_atari": 600}
+LINES = {"dqn": 275, "dqn_jax": 300, "dqn_atari": 435, "dqn_atari_jax": 420, "rainbow": 460, "rainbow_atari": 600}
 LINES |= {"sac_continuous": 340, "sac_continuous_jax": 360, "pqn": 280, "pqn_atari": 365, "td3_continuous": 300}
 TRAITS = {
     "algorithm": lambda name: name.split("_")[0],
@@ -45,7 +45,7 @@ VARIES_BY = {
     "main": "replay framework view",
     "NoisyLinear RainbowNetwork Rollout categorical_loss": "view",
     "Run State": "algorithm",
-    "MLP mlp": "algorithm",
+    "MLP": "algorithm",
     "td_target Actor Critics make_actor squashed_gaussian descend": "framework",
     "critic_loss actor_loss alpha_loss": "algorithm framework",
     "epsilon_at": "replay",

@@ -103,13 +103,13 @@ def test_on_atari_it_learns_from_clipped_rewards_and_lost_lives(monkeypatch):
 
 def test_the_image_norm_is_a_layer_norm_over_the_whole_map():
     ours, plain, images = (
-        script("pqn_atari").ImageNorm([4, 5, 3]),
+        script("pqn_atari").NormThenReLU([4, 5, 3]),
         torch.nn.LayerNorm([3, 4, 5]),
         torch.rand(2, 3, 4, 5),
     )
     for mine, theirs in zip(ours.parameters(), plain.parameters(), strict=True):
         theirs.data = mine.data.normal_().permute(2, 0, 1)
-    torch.testing.assert_close(ours(images), plain(images))
+    torch.testing.assert_close(ours(images), plain(images).relu())
 
 
 def test_rollouts_are_valued_on_normalised_observations_and_keep_to_masks(monkeypatch):

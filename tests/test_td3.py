@@ -28,11 +28,15 @@ def test_updates_equal_stable_baselines3s(peer, flags, monkeypatch):
         oracle.target_policy_noise = args.policy_noise
     for parameter in (*ours.target_policy.parameters(), *ours.target_critics.parameters()):
         parameter.mul_(1.5)
-    pairs = [(ours.policy, oracle.actor.mu), (ours.target_policy, oracle.actor_target.mu)]
-    pairs += zip(ours.critics, oracle.critic.q_networks, strict=True)
-    pairs += zip(ours.target_critics, oracle.critic_target.q_networks, strict=True)
+    pairs = [(ours.policy.state_dict(), oracle.actor.mu), (ours.target_policy.state_dict(), oracle.actor_target.mu)]
+    for stacked, critic in [(ours.critics, oracle.critic), (ours.target_critics, oracle.critic_target)]:
+        for index, network in enumerate(critic.q_networks):
+            views = {
+                key: part[index].T if "weight" in key else part[index, 0] for key, part in stacked.state_dict().items()
+            }
+            pairs.append((views, network))
     for mine, theirs in pairs:
-        theirs.load_state_dict(mine.state_dict())
+        theirs.load_state_dict(mine)
     (observations, following), actions = 3 * torch.randn(2, 32, 2), 2 * torch.rand(32, 6) - 1
     rewards, terminated = torch.randn(32), torch.rand(32) < 0.3
     samples = ReplayBufferSamples(observations, actions, following, terminated[:, None] * 1.0, rewards[:, None])
@@ -42,10 +46,10 @@ def test_updates_equal_stable_baselines3s(peer, flags, monkeypatch):
         torch.manual_seed(update)
         oracle.train(gradient_steps=1)
         torch.manual_seed(update)
-        loss = ours.update(batch, delayed=update % args.policy_frequency == 0)["qf_loss"] * len(ours.critics)
+        loss = ours.update(batch, delayed=update % args.policy_frequency == 0)["qf_loss"] * (1 + args.twin_critics)
         assert float(loss) == pytest.approx(oracle.logger.name_to_value["train/critic_loss"], rel=1e-5)
         for mine, theirs in pairs:
-            torch.testing.assert_close(mine.state_dict(), theirs.state_dict(), atol=1e-6, rtol=0)
+            torch.testing.assert_close(mine, theirs.state_dict(), atol=1e-6, rtol=0)
 
 
 @pytest.mark.parametrize("num_envs", [1, 7, 64])
@@ -86,7 +90,7 @@ def test_a_reloaded_policy_stays_in_bounds_on_huge_observations(monkeypatch):
 
 def test_a_start_from_ddpg_names_the_missing_critic(capsys):
     folder = train(NAME, keep_checkpoint=True, **DDPG)
-    assert "for 1.0.weight they have nothing" in exits(2, capsys, train, NAME, init_from=str(folder))
+    assert "for 0.weight they have shape (1, 3, 16)" in exits(2, capsys, train, NAME, init_from=str(folder))
 
 
 def test_a_start_from_a_run_sets_both_targets(monkeypatch):

@@ -60,7 +60,9 @@ def dense(graph: Graph, features: str, stack: list[tuple[np.ndarray, np.ndarray]
 
 
 def convolve(graph: Graph, images: str, weights: Arrays, flax: bool) -> str:
-    """Weights of three dimensions are those of a LayerNorm over a feature map, with channels last."""
+    """Weights of three dimensions are those of a LayerNorm over a feature map, with channels last, and such a
+    network flattens its maps that way too, as flax does.
+    """
     stack = layers(weights, r"(?:encoder\.|params/Conv_)\d+")
     for number, (kernel, bias) in enumerate(stack, 1):
         if kernel.ndim == 3:
@@ -69,7 +71,7 @@ def convolve(graph: Graph, images: str, weights: Arrays, flax: bool) -> str:
             images = graph("Conv", images, kernel, bias, strides=[STRIDES[kernel.shape[2]]] * 2)
         if number == len(stack) or stack[number][0].ndim == 4:
             images = graph("Relu", images)
-    return graph("Flatten", graph("Transpose", images, perm=[0, 2, 3, 1]) if flax else images)
+    return graph("Flatten", graph("Transpose", images, perm=[0, 2, 3, 1]) if flax or stack[-1][0].ndim == 3 else images)
 
 
 def expected_returns(graph: Graph, features: str, weights: Arrays) -> str:

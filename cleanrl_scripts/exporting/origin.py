@@ -23,16 +23,16 @@ WRITTEN_FOR = {
     "dqn_atari_jax": "49b6b138279cabda",
     "dqn_jax": "014a79f2473dc24b",
     "pqn": "9cede8e1afac5ae8",
-    "pqn_atari": "99dd8233da9f015c",
+    "pqn_atari": "3cc4d7676c8e97a9",
     "rainbow": "6a27d75a7e231a56",
     "rainbow_atari": "e18ed53677d88d92",
     "sac_continuous": "64ef5b978744d090",
     "sac_continuous_jax": "5ca88981d5a32c95",
-    "td3_continuous": "ddd140f8696463bc",
+    "td3_continuous": "99c364340a193f4e",
 }
 # What only learning uses. An edit anywhere else may change the policy.
 LEARNING = re.compile(
-    r"Args|Batch|ReplayBuffer|Rollout|SumTree|\w+_loss|td_target|project|n_step_return|q_lambda_returns|value_of"
+    r"Args|Batch|ReplayBuffer|Rollout|SumTree|\w+_loss|td_target|project|n_step_return|q_lambda_returns|values_of"
     r"|descend|\w+_at|explore|learn|train|Agent\.(update|update_actor|sync_target)"
 )
 

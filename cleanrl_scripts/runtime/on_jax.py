@@ -34,7 +34,6 @@ class Jax:
 
     def set_up(self, args: Flags, names: dict[str, Any], stack: ExitStack) -> str:
         os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # so that several runs can share a GPU
-        np.empty(30_000_000, np.uint8)  # once glibc has freed a large block, it keeps smaller ones for reuse
         if not (args.cuda and shutil.which("nvidia-smi")):
             tune_for_cpu(args, stack)
         if not args.cuda:

@@ -407,7 +407,6 @@ class Run:
 def main(args: Args) -> Path:
     random.seed(args.seed)
     np.random.seed(args.seed)
-    np.empty(30_000_000, np.uint8)  # for speed: once glibc has freed a large block, it keeps smaller ones for reuse
     envs = make_envs(args)
     spaces: Any = envs.single_observation_space, envs.single_action_space
     agent, buffer, run = Agent(args, *spaces), ReplayBuffer(args, *spaces), Run(args)

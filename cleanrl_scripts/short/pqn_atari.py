@@ -184,11 +184,11 @@ def to_images(observations: Tensor) -> Tensor:
     return torch.stack(observations.unbind(1), -1).flatten(3).permute(0, 3, 1, 2).float().div_(255)
 
 
-class ImageNorm(nn.LayerNorm):
-    """Normalises over a whole feature map. For speed its weights are channels-last, as the maps are."""
+class NormThenReLU(nn.LayerNorm):
+    """Normalises over a whole feature map. For speed it works with channels last, as the maps lie in memory."""
 
     def forward(self, images: Tensor) -> Tensor:
-        return super().forward(images.permute(0, 2, 3, 1)).permute(0, 3, 1, 2)
+        return super().forward(images.permute(0, 2, 3, 1)).relu_().permute(0, 3, 1, 2)
 
 
 class QNetwork(nn.Module):
@@ -200,13 +200,13 @@ class QNetwork(nn.Module):
             convolutions, hidden = [(images.shape[1], 16, 3, 1)], 128
         for inputs, outputs, size, stride in convolutions:
             height, width = self.encoder.append(nn.Conv2d(inputs, outputs, size, stride))(images).shape[2:]
-            self.encoder.extend([ImageNorm([height, width, outputs]), nn.ReLU(inplace=True)])
-        features = self.encoder.append(nn.Flatten())(images).shape[1]
+            self.encoder.append(NormThenReLU([height, width, outputs]))
+        features = self.encoder(images).numel()
         self.head = nn.Sequential(nn.Linear(features, hidden), nn.LayerNorm(hidden), nn.ReLU(inplace=True))
         self.head.append(nn.Linear(hidden, num_actions))
 
     def forward(self, observations: Tensor) -> Tensor:
-        features = self.head[:-1](self.encoder(to_images(observations)))
+        features = self.head[:-1](self.encoder(to_images(observations)).permute(0, 2, 3, 1).flatten(1))
         with torch.autocast(features.device.type, enabled=False):  # bfloat16 is too coarse for the values themselves
             return self.head[-1](features.float())
 
