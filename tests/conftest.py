@@ -1,4 +1,5 @@
 import os
+import signal
 import sys
 
 import pytest
@@ -14,6 +15,9 @@ else:
 os.environ.update(OMP_NUM_THREADS="1")
 os.environ.update(WANDB_MODE="offline", WANDB_ERROR_REPORTING="false", WANDB_SILENT="true")
 os.environ.pop("WANDB_TAGS", None)
+
+if signal.getsignal(signal.SIGHUP) == signal.SIG_IGN:  # Under nohup. Scripts would inherit that, but not a handler.
+    signal.signal(signal.SIGHUP, lambda *_: None)
 
 
 def pytest_runtest_setup(item):
