@@ -31,7 +31,7 @@ def num_envs_table(args: argparse.Namespace) -> Table:
 
 def full_buffer(script: Any, size: int, rng: np.random.Generator) -> Any:
     """Made-up transitions, from many environments so that it fills quickly."""
-    args = script.Args(num_envs=max(1, size // 200), buffer_size=size)
+    args = script.Args(num_envs=max(1, size // 200), buffer_size=size, learning_starts=size)
     is_pixel = hasattr(args, "frame_stack")
     space = Box(0, 255, (4, 84, 84), np.uint8) if is_pixel else Box(-1, 1, (4,))
     buffer, zeros = script.ReplayBuffer(args, space, Discrete(2)), np.zeros(args.num_envs, int)

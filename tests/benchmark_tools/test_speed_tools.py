@@ -107,6 +107,11 @@ def test_sampling_is_timed_on_a_full_buffer(name):
     assert len(scaling.sampling_times(name, [200, 400], repeats=2)) == 2
 
 
+def test_a_buffer_of_the_default_size_fills_though_its_many_environments_outnumber_the_warm_up():
+    buffer = scaling.full_buffer(script("rainbow"), 1_000_000, np.random.default_rng(0))
+    assert buffer.observations.any(-1).sum() == 1_000_000
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("name", ["dqn_atari_jax", "rainbow_atari"])
 def test_the_emulator_is_raced_by_a_loop_that_samples_and_never_learns(name, cwd):
