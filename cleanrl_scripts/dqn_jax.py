@@ -22,7 +22,7 @@ import runpy
 import shutil
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from functools import partial
@@ -213,6 +213,9 @@ def td_loss(
     return penalty(q_values, targets).mean(), q_values.mean()
 
 
+Losses = dict[str, jax.Array]
+
+
 class State(NamedTuple):
     policy: dict  # the Q-network's parameters
     target: dict
@@ -251,7 +254,7 @@ class Agent:
         def play(params: dict, observations: jax.Array) -> jax.Array:
             return cast(jax.Array, network.apply(params, observations)).argmax(1)
 
-        def update(state: State, packed: jax.Array) -> tuple[State, dict[str, jax.Array]]:
+        def update(state: State, packed: jax.Array) -> tuple[State, Losses]:
             batch = unpack(packed, features)
             loss_and_gradients = jax.value_and_grad(partial(td_loss, args, network), has_aux=True)
             (loss, q_values), gradients = loss_and_gradients(state.policy, state.target, batch)
@@ -260,10 +263,25 @@ class Agent:
             state = state._replace(policy=policy, optimizer=optimizer_state)
             return state, {"td_loss": loss, "q_values": q_values}
 
+        def sync(state: State) -> State:
+            # The barrier keeps XLA from moving half of this sum out of a loop, which rounds it anew.
+            policy, target = jax.lax.optimization_barrier((state.policy, state.target))
+            return state._replace(target=optax.incremental_update(policy, target, args.tau))
+
+        def update_and_sync(state: State, due: tuple[jax.Array, jax.Array]) -> tuple[State, Losses]:
+            packed, syncs = due
+            state, losses = update(state, packed)
+            return jax.lax.fori_loop(0, syncs, lambda _, state: sync(state), state), losses
+
+        def update_all(state: State, packed: jax.Array, syncs: jax.Array) -> tuple[State, Losses]:
+            batches = packed.reshape(len(syncs), -1, packed.shape[1])  # (updates, batch, columns)
+            state, losses = jax.lax.scan(update_and_sync, state, (batches, syncs))
+            return state, {name: values[-1] for name, values in losses.items()}
+
         self._play = jax.jit(play)
-        # What is donated is updated in place.
-        self._update = jax.jit(update, donate_argnums=0)
-        self._blend = jax.jit(partial(optax.incremental_update, step_size=args.tau), donate_argnums=1)
+        # The state is donated, so that it is updated in place.
+        self._update_all = jax.jit(update_all, donate_argnums=0)
+        self._sync = jax.jit(sync, donate_argnums=0)
 
     def play(self, observations: jax.Array | np.ndarray) -> jax.Array:
         return self._play(self.state.policy, observations)
@@ -271,12 +289,15 @@ class Agent:
     def act(self, observations: np.ndarray) -> np.ndarray:
         return np.asarray(self.play(observations))
 
-    def update(self, batch: Batch[np.ndarray]) -> dict[str, jax.Array]:
-        self.state, losses = self._update(self.state, pack(batch))
+    def update(self, batch: Batch[np.ndarray], syncs: Sequence[int] = (0,)) -> Losses:
+        """For speed, many updates in one call: one for each entry of `syncs`, which counts the
+        target syncs that follow it. They share out `batch`, and the last one's losses come back.
+        """
+        self.state, losses = self._update_all(self.state, pack(batch), np.array(syncs, np.int32))
         return losses  # left on the device: reading them would make the host wait
 
     def sync_target(self) -> None:
-        self.state = self.state._replace(target=self._blend(self.state.policy, self.state.target))
+        self.state = self._sync(self.state)
 
 
 def epsilon_at(args: Args, step: int, horizon: int) -> float:
@@ -317,16 +338,22 @@ def train(args: Args, envs: VectorEnv, agent: Agent, buffer: ReplayBuffer, run: 
         buffer.add(Batch(observations, actions, rewards, next_observations, terminated))
         observations = shown
 
+        syncs: list[int] = []  # for each update that is due, the target syncs that follow it
         for step in steps:  # one for each transition just made, so the schedule ignores --num-envs
             if step <= args.learning_starts:
                 continue
             if step % args.train_frequency == 0:
-                for _ in range(args.gradient_steps):
-                    run.losses |= agent.update(buffer.sample(args.batch_size, run.rng))
-                    run.updates += 1
+                syncs += [0] * args.gradient_steps
             if step % args.target_network_frequency == 0:
-                agent.sync_target()
+                if syncs:
+                    syncs[-1] += 1
+                else:
+                    agent.sync_target()
                 run.target_updates += 1
+        if syncs:
+            batches = buffer.sample(len(syncs) * args.batch_size, run.rng)
+            run.losses |= agent.update(batches, syncs)
+            run.updates += len(syncs)
 
 
 # ======== The algorithm ends here. Below, it is handed to the runtime or run alone. ========
