@@ -67,6 +67,7 @@ class Args(RuntimeFlags):
     frame_stack: int = 4  # frames in an observation
     grayscale: bool = True  # drop the colours
     auto_fire: bool = True  # on Atari, press FIRE for the agent at the start of each life
+    terminal_on_life_loss: bool = True  # on Atari, a lost life cuts the bootstrap
 
     # Learning
     total_timesteps: int = 10_000_000  # steps to train for
@@ -121,13 +122,14 @@ class AutoFire(AtariVectorEnv):
     def send(self, actions: np.ndarray) -> None:
         if self.fire.size:  # some games have no FIRE
             actions = np.where(self.waiting, self.fire, actions)
+        self.played = actions
         super().send(actions)
 
     def recv(self) -> tuple:
         observations, rewards, terminated, truncated, info = super().recv()
         self.waiting = terminated | truncated | (info["lives"] < self.lives)
         self.lives = info["lives"]
-        return observations, rewards, terminated, truncated, info
+        return observations, rewards, terminated, truncated, info | {"played_action": self.played}
 
     def step(self, actions: np.ndarray) -> tuple:
         self.send(actions)
@@ -201,20 +203,21 @@ def join_envs(
 
 
 class Step(NamedTuple):
-    actions: np.ndarray
+    actions: np.ndarray  # as they were played
     observations: np.ndarray  # what to act on next
     next_observations: np.ndarray  # what the actions led to; the same, unless an episode ended
     scores: np.ndarray  # the environment's own rewards, for the logs
     rewards: np.ndarray  # for learning: clipped on Atari
-    terminated: np.ndarray  # for learning: on Atari also a lost life
+    terminated: np.ndarray  # for learning: on Atari, by default, also a lost life
     ended: np.ndarray  # the episode is over, by termination or truncation
 
 
 class Stepper:
     """Steps the environments in two halves, so that Atari's emulator runs while the learner works."""
 
-    def __init__(self, envs: VectorEnv) -> None:
+    def __init__(self, envs: VectorEnv, terminal_on_life_loss: bool = True) -> None:
         self.envs = envs
+        self.terminal_on_life_loss = terminal_on_life_loss
         self.is_atari = isinstance(envs.unwrapped, AtariVectorEnv)
         self.first_action = cast(Discrete, envs.single_action_space).start
         self.lives = np.zeros(envs.num_envs)
@@ -237,7 +240,9 @@ class Stepper:
 
         actions, rewards = self.actions, scores
         if self.is_atari:
+            actions = info.get("played_action", actions)  # AutoFire may have replaced ours
             rewards = np.sign(scores)
+        if self.is_atari and self.terminal_on_life_loss:
             # After a truncation, the lives are those of a new game.
             life_lost = (info["lives"] < self.lives) & ~truncated
             self.lives = info["lives"]
@@ -490,7 +495,7 @@ def train(args: Args, envs: VectorEnv, agent: Agent, buffer: ReplayBuffer, run: 
     # Environment i adds i to this seed. With --seed itself, runs would share environments.
     observations, _ = envs.reset(seed=int(run.rng.integers(2**30)))
     buffer.begin_episodes(np.arange(args.num_envs), observations)
-    stepper = Stepper(envs)
+    stepper = Stepper(envs, args.terminal_on_life_loss)
     stepper.send(explore(args, agent, observations, run))
     while run.continues():
         outcome = stepper.receive()

@@ -25,7 +25,7 @@ from collections.abc import Callable
 from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Generic, Literal, NamedTuple, TypeVar, cast
+from typing import Generic, NamedTuple, TypeVar, cast
 
 import gymnasium as gym
 import numpy as np
@@ -65,6 +65,7 @@ class Args(RuntimeFlags):
     frame_stack: int = 4  # frames in an observation
     grayscale: bool = True  # drop the colours
     auto_fire: bool = True  # on Atari, press FIRE for the agent at the start of each life
+    terminal_on_life_loss: bool = True  # on Atari, a lost life cuts the bootstrap
 
     # Learning
     total_timesteps: int = 10_000_000  # steps to train for
@@ -116,13 +117,14 @@ class AutoFire(AtariVectorEnv):
     def send(self, actions: np.ndarray) -> None:
         if self.fire.size:  # some games have no FIRE
             actions = np.where(self.waiting, self.fire, actions)
+        self.played = actions
         super().send(actions)
 
     def recv(self) -> tuple:
         observations, rewards, terminated, truncated, info = super().recv()
         self.waiting = terminated | truncated | (info["lives"] < self.lives)
         self.lives = info["lives"]
-        return observations, rewards, terminated, truncated, info
+        return observations, rewards, terminated, truncated, info | {"played_action": self.played}
 
     def step(self, actions: np.ndarray) -> tuple:
         self.send(actions)
@@ -423,8 +425,10 @@ def train(args: Args, envs: VectorEnv, agent: Agent, rollout: Rollout, run: "Run
         shown, rewards, terminated, truncated, info = envs.step(actions + first_action)
         ended = terminated | truncated
         run.advance(rewards, ended)
-        if is_atari:  # the logs have the real score, and learning gets clipped rewards
-            rewards = np.sign(rewards)
+        if is_atari:
+            actions = info.get("played_action", actions)  # AutoFire may have replaced ours
+            rewards = np.sign(rewards)  # for learning; the logs have the real score
+        if is_atari and args.terminal_on_life_loss:
             # After a truncation, the lives are those of a new game.
             life_lost = (info["lives"] < lives) & ~truncated
             lives = info["lives"]
