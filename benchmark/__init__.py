@@ -4,7 +4,7 @@ The modules here are the commands. Each parses flags and calls a function in one
 imports only from those above it:
 
     common     flag types, the files of a run folder, Atari ids, git, this machine, tables
-    launch     starts, stops and resumes runs, here or on Slurm
+    launch     starts, stops and resumes runs: here, on Slurm, or at a git revision
     reading    finds runs, reads their events, groups them by filter
     stats      intervals, verdicts, aggregates
     reports    tables, figures, pages
@@ -14,9 +14,4 @@ imports only from those above it:
     recipes    one for each table of results
 """
 
-import sys
-
-from ._released import Finder
-
 PACKAGE = __name__  # `benchmark` in a clone, and `cleanrl_scripts.benchmark` once installed
-sys.meta_path.append(Finder())

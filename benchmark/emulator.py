@@ -5,11 +5,8 @@ This is the most that a fast GPU could give. Run nothing else meanwhile.
 
 from collections.abc import Sequence
 
-from ._released import names_of
 from .common.cli import Parser, at_least, exit_with
 from .timing.emulator import emulator
-
-__getattr__ = names_of("emulator")
 
 
 def main(argv: Sequence[str] | None = None) -> None:

@@ -7,13 +7,10 @@ openrlbenchmark pins old packages, so the first call installs it in a virtual en
 
 from collections.abc import Sequence
 
-from ._released import names_of
 from .common.cli import Parser, exit_with
 from .common.paths import user_path
 from .reports.export import DEFAULT_VENV, export
 from .reports.options import add_output_flags, add_selection_flags
-
-__getattr__ = names_of("export")
 
 
 def main(argv: Sequence[str] | None = None) -> None:

@@ -5,11 +5,8 @@ The frames are from a little random play, repeated. The defaults need 8 GB of me
 
 from collections.abc import Sequence
 
-from ._released import names_of
 from .common.cli import Parser, at_least, exit_with
 from .timing.memory import SCRIPTS, memory
-
-__getattr__ = names_of("memory")
 
 
 def main(argv: Sequence[str] | None = None) -> None:

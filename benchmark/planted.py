@@ -2,11 +2,8 @@
 
 from collections.abc import Sequence
 
-from ._released import names_of
 from .common.cli import Parser, at_least, exit_with
 from .recipes.planted import planted
-
-__getattr__ = names_of("planted")
 
 
 def main(argv: Sequence[str] | None = None) -> None:

@@ -7,12 +7,9 @@ It takes openrlbenchmark's filters and flags. Without --runs-dir it reads Weight
 
 from collections.abc import Sequence
 
-from ._released import names_of
 from .common.cli import Parser, exit_with
 from .reports.options import add_report_flags
 from .reports.rlops import rlops
-
-__getattr__ = names_of("rlops")
 
 
 def main(argv: Sequence[str] | None = None) -> None:

@@ -8,11 +8,8 @@ It keeps no model and no checkpoint, so --resume starts the run over. It needs t
 from collections.abc import Sequence
 from pathlib import Path
 
-from ._released import names_of
 from .baselines.sb3 import SCRIPTS, sb3
 from .common.cli import Parser, exit_with
-
-__getattr__ = names_of("sb3")
 
 
 def main(argv: Sequence[str] | None = None) -> None:

@@ -2,11 +2,8 @@
 
 from collections.abc import Sequence
 
-from ._released import names_of
 from .common.cli import Parser, at_least, exit_with
 from .timing.scale import scale
-
-__getattr__ = names_of("scale")
 
 
 def main(argv: Sequence[str] | None = None) -> None:

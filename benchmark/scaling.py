@@ -5,12 +5,9 @@ Run nothing else meanwhile. The buffers need 8 GB of memory.
 
 from collections.abc import Sequence
 
-from ._released import names_of
 from .common.cli import Parser, at_least, exit_with
 from .timing.scaling import TABLES, scaling
 from .timing.turns import add_turn_flags
-
-__getattr__ = names_of("scaling")
 
 
 def main(argv: Sequence[str] | None = None) -> None:

@@ -2,12 +2,9 @@
 
 from collections.abc import Sequence
 
-from ._released import names_of
 from .common.cli import Parser, at_least, exit_with
 from .stats.simulate import simulate
 from .stats.tolerance import DEFAULT, Tolerance
-
-__getattr__ = names_of("simulate")
 
 
 def main(argv: Sequence[str] | None = None) -> None:

@@ -7,12 +7,9 @@ Run nothing else meanwhile.
 
 from collections.abc import Sequence
 
-from ._released import names_of
 from .common.cli import Parser, exit_with
 from .timing.speed import SCRIPTS, speed
 from .timing.turns import add_turn_flags
-
-__getattr__ = names_of("speed")
 
 
 def main(argv: Sequence[str] | None = None) -> None:

@@ -7,12 +7,9 @@ Run again, it skips the runs that finished and resumes the rest.
 
 from collections.abc import Sequence
 
-from ._released import names_of
 from .common.cli import Parser, exit_with
 from .launch import slurm
 from .launch.sweep import CLASSIC_CONTROL, add_launch_flags, sweep
-
-__getattr__ = names_of("sweep")
 
 
 def main(argv: Sequence[str] | None = None) -> None:

@@ -5,11 +5,8 @@ The reads are the same on any device, so they are counted on the CPU.
 
 from collections.abc import Sequence
 
-from ._released import names_of
 from .common.cli import Parser, at_least, exit_with
 from .timing.syncs import syncs
-
-__getattr__ = names_of("syncs")
 
 
 def main(argv: Sequence[str] | None = None) -> None:

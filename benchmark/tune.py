@@ -23,10 +23,10 @@ def main(argv: Sequence[str] | None = None) -> None:
         action="extend",
         required=True,
         metavar="FLAG=VALUES",
-        help="log:LOW:HIGH, LOW:HIGH or A,B,C; a range between whole numbers gives whole numbers",
+        help="log:LOW:HIGH, LOW:HIGH or A,B,C",
     )
     parser.add_argument("--trials", type=at_least(1), default=30, help="in all, with those of earlier calls (30)")
-    parser.add_switch("--prune", default=True, help="stop a trial that is below the median (on by default)")
+    parser.add_switch("--prune", default=True, help="stop a trial whose best is below the median (on by default)")
     parser.add_argument("--study", metavar="NAME", help="names the study's file and tags (the runs' --exp-name)")
     parser.add_argument("--confirm-seeds", type=at_least(0), default=5, help="fresh seeds for the verdict (5)")
     parser.add_argument("--baseline-command", help="what the winner is tested against (--command)")

@@ -1,11 +1,15 @@
-"""What the commands share: argument types, flag spellings and the way they refuse bad input."""
+"""What the commands share: their parser, and the way they refuse bad input."""
 
 import argparse
 import importlib.util
+import math
 import sys
 import traceback
 from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
+
+from cleanrl_scripts.runtime.flags.secrets import without_secrets
+from cleanrl_scripts.runtime.flags.words import hyphenated, negated, plain_switches, whole_number
 
 from .output import sturdy_output
 
@@ -17,64 +21,40 @@ class UsageError(Exception):
 
 
 class Parser(argparse.ArgumentParser):
-    """Takes flags in hyphen or underscore spelling, and no abbreviations: `--check` is not `--check-empty-runs`."""
+    """Takes flags as the scripts do, and no abbreviations: `--check` is not `--check-empty-runs`."""
 
     def __init__(self, description: str | None) -> None:
         super().__init__(
             description=description, allow_abbrev=False, formatter_class=argparse.RawDescriptionHelpFormatter
         )
+        self.switches: set[str] = set()
 
-    def add_switch(self, *names: str, default: bool | None = False, help: str, **options: Any) -> None:
+    def add_switch(self, *flags: str, default: bool | None = False, help: str) -> None:
         """Adds `--name`, `--name True|False` and `--no-name`."""
-        switch = self.add_argument(
-            *names, type=boolean, nargs="?", const=True, default=default, metavar="BOOL", help=help, **options
-        )
-        negations = [f"{prefix or '-'}{dot or '-'}no-{name}" for prefix, dot, name in map(_split_flag, names)]
+        switch = self.add_argument(*flags, action="store_true", default=default, help=help)
+        negations = map(negated, flags)
         self.add_argument(*negations, dest=switch.dest, action="store_false", default=default, help=argparse.SUPPRESS)
+        self.switches |= {flag.removeprefix("--").replace("-", "_") for flag in flags}
 
     def parse(self, argv: Sequence[str] | None) -> argparse.Namespace:
-        words: list[str] = []
-        for word in map(hyphenate, sys.argv[1:] if argv is None else argv):
-            if not (words and word in ("True", "False") and self._takes_no_value(words[-1])):
-                words.append(word)
-            elif word == "False":
-                words.pop()
-        return self.parse_args(words)
+        words = [hyphenated(word) for word in (sys.argv[1:] if argv is None else argv)]
+        return self.parse_args(plain_switches(words, self.switches))
 
-    def _takes_no_value(self, flag: str) -> bool:
-        """Such a flag is no switch because a positional may follow it. `--check True` still means what it says."""
-        return isinstance(self._option_string_actions.get(flag), argparse._StoreTrueAction)
-
-
-def _split_flag(flag: str) -> tuple[str, str, str]:
-    return flag.rpartition(".") if "." in flag else ("", "", flag.removeprefix("--"))
-
-
-def hyphenate(word: str) -> str:
-    """Turns `--env_id=a_b` into `--env-id=a_b`, and leaves values alone."""
-    name, equals, value = word.partition("=")
-    return name.replace("_", "-") + equals + value if name.startswith("--") else word
-
-
-def boolean(text: str) -> bool:
-    if text.lower() not in ("true", "false", "yes", "no", "1", "0"):
-        raise argparse.ArgumentTypeError(f"{text!r} is neither True nor False")
-    return text.lower() in ("true", "yes", "1")
+    def error(self, message: str) -> NoReturn:
+        super().error(without_secrets(message))  # It quotes the words that it does not know.
 
 
 def at_least(minimum: float, kind: type = int) -> Callable[[str], Any]:
-    """A count may be written `1e6`."""
+    """The type of a flag that takes a number. A count may be written `1e6`."""
 
-    def number(text: str) -> Any:
+    def number(text: str) -> float:
         try:
-            value = float(text)
-        except ValueError:
-            raise argparse.ArgumentTypeError(f"{text!r} is not a number, such as 100000 or 1e5") from None
-        if not minimum <= value < float("inf"):
+            value = whole_number(text) if kind is int else float(text)
+        except ValueError as error:
+            raise argparse.ArgumentTypeError(str(error)) from None
+        if not minimum <= value < math.inf:
             raise argparse.ArgumentTypeError(f"must be {minimum} or more, not {text}")
-        if kind is int and not value.is_integer():
-            raise argparse.ArgumentTypeError(f"must be a whole number, not {text}")
-        return kind(text if text.isdecimal() else value)
+        return value
 
     return number
 

@@ -16,23 +16,23 @@ class Task(NamedTuple):
     flags: dict[str, Any]  # all others have the script's defaults
     peer: str
     peer_script: str  # whose flags the peer is built from
-    targets: dict[str, float]  # for each of our scripts, the ratio that it aims at
+    scripts: list[str]  # ours
 
 
 TASKS = [
-    Task({"env_id": "CartPole-v1"}, "SB3", "dqn", {"dqn": 1.6}),
+    Task({"env_id": "CartPole-v1"}, "SB3", "dqn", ["dqn"]),
     # SBX's DQN takes only hidden layers of one size.
-    Task({"env_id": "CartPole-v1", "hidden_sizes": [120, 120]}, "SBX", "dqn_jax", {"dqn_jax": 2}),
+    Task({"env_id": "CartPole-v1", "hidden_sizes": [120, 120]}, "SBX", "dqn_jax", ["dqn_jax"]),
     # SB3's buffer for a million Atari steps would take 56 GB. It has no Rainbow.
     Task(
         {"env_id": "Breakout-v5", "buffer_size": 100_000},
         "SB3",
         "dqn_atari",
-        {"dqn_atari": 1.7, "dqn_atari_jax": 1.1, "rainbow_atari": 0.85},
+        ["dqn_atari", "dqn_atari_jax", "rainbow_atari"],
     ),
-    Task({"env_id": "HalfCheetah-v5"}, "SB3", "sac_continuous", {"sac_continuous": 1.5}),
-    Task({"env_id": "HalfCheetah-v5"}, "SBX", "sac_continuous_jax", {"sac_continuous_jax": 1.2}),
-    Task({"env_id": "HalfCheetah-v5"}, "SB3", "td3_continuous", {"td3_continuous": 1.4}),
+    Task({"env_id": "HalfCheetah-v5"}, "SB3", "sac_continuous", ["sac_continuous"]),
+    Task({"env_id": "HalfCheetah-v5"}, "SBX", "sac_continuous_jax", ["sac_continuous_jax"]),
+    Task({"env_id": "HalfCheetah-v5"}, "SB3", "td3_continuous", ["td3_continuous"]),
 ]
 # These do other work than the script of ours that they are timed against: a script, and a flag to switch on.
 VARIANTS = {
@@ -40,14 +40,13 @@ VARIANTS = {
     "dqn_atari": [("pqn_atari", ""), ("dqn_atari", "compress_frames"), ("dqn_atari", "bfloat16")],
     "rainbow_atari": [("rainbow_atari", "bfloat16")],
 }
-SCRIPTS = [*(script for task in TASKS for script in task.targets), "pqn", "pqn_atari"]
+SCRIPTS = [*(script for task in TASKS for script in task.scripts), "pqn", "pqn_atari"]
 
 
 class Match(NamedTuple):
     ours: Trainer  # with its default threads
     ours_on_one_core: Trainer
     peer: Trainer  # with the faster of its two settings
-    target: float
 
 
 def check_same_work(trainers: Sequence[Trainer]) -> None:
@@ -67,25 +66,23 @@ def play(task: Task, scripts: list[str], args: argparse.Namespace) -> list[Match
     race(trainers, args.turns, args.seconds)
     check_same_work(trainers)
     best = max(peers, key=lambda peer: peer.rate)
-    return [Match(default, one_core, best, task.targets[script]) for script, (default, one_core) in ours.items()]
+    return [Match(default, one_core, best) for default, one_core in ours.values()]
 
 
-def compared(ours: Trainer, other: Trainer) -> tuple[float, list[str]]:
-    """The median ratio of their turns, and cells for it and its quartiles."""
+def compared(ours: Trainer, other: Trainer) -> list[str]:
+    """Cells for the median ratio of their turns, and for its quartiles."""
     ratios = [mine / theirs for mine, theirs in zip(ours.rates, other.rates, strict=True)]
     low, ratio, high = statistics.quantiles(ratios, method="inclusive")
-    return ratio, [f"{ratio:.2f}x", f"{low:.2f} to {high:.2f}"]
+    return [f"{ratio:.2f}x", f"{low:.2f} to {high:.2f}"]
 
 
 def speed_table(matches: list[Match]) -> Table:
-    header = ["Script", "Task", "Ours", "On one core", "Peer", "Peer's best", "Ratio", "Quartiles", "Target"]
+    header = ["Script", "Task", "Ours", "On one core", "Peer", "Peer's best", "Ratio", "Quartiles"]
     rows = []
-    for ours, one_core, peer, target in matches:
-        ratio, outcome = compared(ours, peer)
+    for ours, one_core, peer in matches:
         rates = [f"{trainer.rate:,.0f}" for trainer in (ours, one_core, peer)]
         name = f"{peer.library}, {'one core' if peer.one_core else 'all cores'}"
-        outcome.append(f"{target:g}x, {'met' if ratio >= target else 'missed'}")
-        rows.append([ours.script, ours.flags["env_id"], *rates[:2], name, rates[2], *outcome])
+        rows.append([ours.script, ours.flags["env_id"], *rates[:2], name, rates[2], *compared(ours, peer)])
     return Table("Steps a second", header, rows)
 
 
@@ -105,12 +102,12 @@ def variant_rows(baseline: str, variants: list[tuple[str, str]], args: argparse.
     rows = []
     for trainer, (script, flag) in zip(others, variants, strict=True):
         name = f"{script} --{flag.replace('_', '-')}" if flag else script
-        rows.append([name, f"{trainer.rate:,.0f}", baseline, f"{plain.rate:,.0f}", *compared(trainer, plain)[1]])
+        rows.append([name, f"{trainer.rate:,.0f}", baseline, f"{plain.rate:,.0f}", *compared(trainer, plain)])
     return rows
 
 
 def speed(args: argparse.Namespace) -> int:
-    chosen = [(task, scripts) for task in TASKS if (scripts := [name for name in task.targets if name in args.scripts])]
+    chosen = [(task, scripts) for task in TASKS if (scripts := [name for name in task.scripts if name in args.scripts])]
     require("peers", *{MODULES[task.peer] for task, _ in chosen})
     matches = []
     for task, scripts in chosen:

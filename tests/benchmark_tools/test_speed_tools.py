@@ -22,12 +22,11 @@ def finished(library="ours", rates=(100, 100, 100), updates=100, one_core=False)
     return turns.Trainer(library, "dqn", {"env_id": "Toy"}, one_core, list(rates), seconds, 1000, updates, 0.5, 3)
 
 
-@pytest.mark.parametrize(("target", "word"), [(2, "met"), (2.1, "missed")])
-def test_the_ratio_is_the_median_over_turns(target, word):
+def test_the_ratio_is_the_median_over_turns():
     peer = finished("SB3", [50, 100, 400], one_core=True)
-    match = speed.Match(finished(rates=[150, 200, 400]), finished(rates=[1, 2, 3]), peer, target)
+    match = speed.Match(finished(rates=[150, 200, 400]), finished(rates=[1, 2, 3]), peer)
     (row,) = speed.speed_table([match]).rows
-    assert row == ["dqn", "Toy", "200", "2", "SB3, one core", "100", "2.00x", "1.50 to 2.50", f"{target}x, {word}"]
+    assert row == ["dqn", "Toy", "200", "2", "SB3, one core", "100", "2.00x", "1.50 to 2.50"]
     assert speed.profile_table([match]).rows[1] == ["dqn", "100", "700", "150", "50", "0.50 GB", "3.0 s"]
 
 
