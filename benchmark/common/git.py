@@ -1,25 +1,43 @@
 """What sweeps and comparisons ask of git."""
 
+import os
 import subprocess
+from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 
 from .cli import UsageError
 
 
-def git(folder: Path, *arguments: str) -> bytes:
+def git(folder: Path, *arguments: str, variables: Mapping[str, str] | None = None) -> bytes:
+    environment = {**os.environ, **(variables or {})}
     try:
-        return subprocess.run(["git", *arguments], cwd=folder, capture_output=True, check=True).stdout
+        return subprocess.run(["git", *arguments], cwd=folder, env=environment, capture_output=True, check=True).stdout
     except subprocess.CalledProcessError as error:
         raise UsageError(f"git {' '.join(arguments)}: {error.stderr.decode(errors='replace').strip()}") from None
     except FileNotFoundError as error:
         raise UsageError(f"cannot run git in {folder}: {error}") from None
 
 
-def commit(folder: Path, revision: str) -> str:
-    try:
-        return git(folder, "rev-parse", "--verify", "--end-of-options", f"{revision}^{{commit}}").decode().strip()
-    except UsageError as error:
-        raise UsageError(f"{revision!r} is not a revision of the repository at {folder} ({error})") from None
+def _answer(folder: Path, *arguments: str) -> str | None:
+    with suppress(UsageError):
+        return os.fsdecode(git(folder, *arguments)).removesuffix("\n")
+    return None
+
+
+def repository(folder: Path) -> Path | None:
+    """The top folder of the repository that holds this one, which need not exist at present."""
+    nearest = next(parent for parent in (folder, *folder.parents) if parent.is_dir())
+    top = _answer(nearest, "rev-parse", "--show-toplevel")
+    return Path(top).resolve() if top else None
+
+
+def commit(folder: Path, revision: str) -> str | None:
+    return _answer(folder, "rev-parse", "--verify", "--end-of-options", f"{revision}^{{commit}}")
+
+
+def is_ignored(folder: Path, path: Path) -> bool:
+    return _answer(folder, "check-ignore", str(path)) is not None
 
 
 def working_tree(folder: Path) -> tuple[str, str]:
@@ -27,8 +45,5 @@ def working_tree(folder: Path) -> tuple[str, str]:
 
     They end in `-dirty` if a tracked file has changed.
     """
-    try:
-        name = git(folder, "describe", "--tags", "--always", "--dirty").decode().strip()
-        return commit(folder, "HEAD") + "-dirty" * name.endswith("-dirty"), name
-    except UsageError:
-        return "", ""
+    name, head = _answer(folder, "describe", "--tags", "--always", "--dirty"), commit(folder, "HEAD")
+    return (head + "-dirty" * name.endswith("-dirty"), name) if name and head else ("", "")

@@ -2,10 +2,14 @@
 
 import ast
 import json
+from collections.abc import Mapping
 from typing import Any
+
+from cleanrl_scripts.runtime.flags.secrets import hidden_value, without_secrets
 
 # These tell runs apart, or only say where their output goes.
 BOOKKEEPING = {"seed", "env_id", "exp_name", "tags", "runs_dir", "resume", "wandb_entity", "wandb_project_name"}
+BOOKKEEPING |= {"allow_changed_script", "render"}
 
 
 def literal(text: str) -> Any:
@@ -23,6 +27,21 @@ def typed(text: str) -> Any:
     if text.startswith(("{", "[")):
         return text
     return list(map(literal, words)) if len(words := text.split()) > 1 else literal(text)
+
+
+def hidden(name: str, value: Any) -> Any:
+    """A setting without its secrets. Runs of version 0.1 and of other programs stored theirs."""
+    if isinstance(value, list | tuple):
+        return [hidden(name, part) for part in value]
+    if isinstance(value, str) and "{" in value:
+        return without_secrets(value)
+    if isinstance(value, str):
+        return hidden_value({name: value}, [])[name]
+    return hidden_value(value, [])
+
+
+def hidden_config(config: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: hidden(name, value) for name, value in config.items()}
 
 
 def spell(value: Any) -> str:

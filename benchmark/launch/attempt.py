@@ -11,9 +11,9 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 from tqdm import tqdm
 
-from ..common.layout import LOCK_FILE, OUTPUT_FILE, RUN_NAME, SWEEP_FILE, SWEEP_FOLDER, loosely, write_json
+from ..common.layout import LOCK_FILE, OUTPUT_FILE, RUN_NAME, SWEEP_FILE, SWEEP_FOLDER, loosely, patiently, write_json
 from ..common.machine import Share, processor
-from . import processes
+from . import processes, script_help, secrets
 from .jobs import Job
 
 POLL_S = 0.1
@@ -54,10 +54,11 @@ class _Attempt:
         job = self.job
         self._wait_for_survivor()
         self._move_log()
+        secrets.scrub_file(job.log, job.command.secrets)
         if job.finished or self.stop.is_set() or self.given_up:
             return "finished" if job.finished else "interrupted" if job.folder else "not started"
         if job.script_has_changed:
-            return f"failed: {job.command.script} has changed since the sweep began"
+            return f"failed: {job.command.script} or its runtime has changed since the sweep began"
         if job.stored and not job.run_status:
             return f"failed: {job.folder}/run.json has no valid status; mend it, or delete the folder"
         resuming = job.resumable
@@ -69,12 +70,13 @@ class _Attempt:
             job.note(run=None)
             self._claim()
         self._move_log()
+        secrets.scrub_file(job.log, job.command.secrets)
         if child.returncode == 0:
             return "finished" if job.run_status in (None, "finished") else f"failed: its status is {job.run_status}"
         return "interrupted" if child.returncode in STOPPED else f"failed: exit code {child.returncode}"
 
     def _follow(self, pid: int, is_running: Callable[[], bool]) -> None:
-        stopper = processes.Stopper(pid, self.job.command.start[-1], self.stop)
+        stopper = processes.Stopper(pid, self.job.command.launcher[-1], self.stop)
         try:
             while stopper.poll() | is_running():
                 if not self.given_up and self.give_up():
@@ -116,6 +118,7 @@ class _Attempt:
             self.older = {folder for folder in self._namesakes() if not (folder / SWEEP_FILE).exists()}
             older = [str(folder.relative_to(job.runs_dir)) for folder in self.older]
             job.note(status="running", run=None, tags=job.all_tags, planned=time.time(), older=older)
+            job.note(modules=job.named_modules, started_in=str(job.command.folder))
             child, deadline = self._spawn(), time.monotonic() + START_UP_S
             while not self.stop.is_set() and time.monotonic() < deadline:
                 ended = _has_ended(child)
@@ -127,13 +130,19 @@ class _Attempt:
 
     def _spawn(self) -> subprocess.Popen:
         job, environment = self.job, self.share.environment() | {"PYTHONUNBUFFERED": "1"}
+        environment |= job.command.variables | secrets.variables(job.command.secrets)
         environment.pop("WANDB_TAGS", None)
         if tags := job.record["tags"]:
             environment["WANDB_TAGS"] = ",".join(tags)  # Unlike a flag, this reaches CleanRL's scripts too.
         self.share.pin_thread()
+        shown = words = job.argv()
+        if job.command.secrets and not script_help.reads_secrets(job.command):
+            words = secrets.reveal(shown, job.command.secrets)
         with job.log.open("a", encoding="utf-8", errors="backslashreplace") as log:
-            print("$", shlex.join(job.argv()), file=log, flush=True)
-            child = subprocess.Popen(job.argv(), env=environment, stdin=subprocess.DEVNULL, stdout=log, stderr=log)
+            print("$", shlex.join(shown), file=log, flush=True)
+            child = subprocess.Popen(
+                words, cwd=job.command.folder, env=environment, stdin=subprocess.DEVNULL, stdout=log, stderr=log
+            )
         job.note(process=processes.identify(child.pid))
         return child
 
@@ -174,7 +183,7 @@ class _Attempt:
     def _move_log(self) -> None:
         early = self.job.path("log")
         if (folder := self.job.folder) and early.exists():
-            early.replace(folder / OUTPUT_FILE)
+            patiently(lambda: early.replace(folder / OUTPUT_FILE))
             early.unlink(missing_ok=True)  # Renaming does nothing where the two are links to one file.
 
 

@@ -1,26 +1,38 @@
 """A training command, taken apart into what launches the script, the script and its flags."""
 
-import hashlib
 import importlib.util
-import json
 import re
 import shlex
 import shutil
 import sys
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Self
+from typing import NamedTuple, Self
+
+from cleanrl_scripts.runtime.flags.secrets import without_secrets
+from cleanrl_scripts.runtime.flags.words import hyphenated
 
 from ..common import machine
-from ..common.cli import UsageError, hyphenate
+from ..common.cli import UsageError
 from ..common.paths import user_path
+from .secrets import hide
+
+
+class Site(NamedTuple):
+    """How to start a command in a copy of its code. None of this makes its runs other runs."""
+
+    folder: Path
+    launcher: list[str]
+    variables: dict[str, str]
 
 
 @dataclass(frozen=True)
 class Command:
     start: list[str]  # up to and including the script, such as `uv run dqn.py`
-    flags: list[str]
+    flags: list[str]  # without their secrets
     script: Path
+    secrets: tuple[str, ...] = field(default=(), repr=False)  # the true text of each value that has some
+    site: Site | None = None
 
     @classmethod
     def parse(cls, text: str, option: str = "--command") -> Self:
@@ -28,23 +40,38 @@ class Command:
         try:
             words = split_words(text)
         except ValueError as error:
-            raise UsageError(f"cannot read {option} {text!r}: {error}") from None
+            raise UsageError(f"cannot read {option} {without_secrets(text)!r}: {error}") from None
         if words and words[0].endswith(".py"):
             words.insert(0, sys.executable)
         if not (program := words and shutil.which(words[0])):
-            raise UsageError(f"{option} {text!r} does not start with a program that exists, such as python")
+            shown = without_secrets(text)
+            raise UsageError(f"{option} {shown!r} does not start with a program that exists, such as python")
         end, script = _find_script(words) or (1, Path(program))
-        command = cls(words[:end], words[end:], script.absolute())
+        flags, secrets = hide(words[end:])
+        command = cls(words[:end], flags, script.absolute(), secrets)
         for flag in ("--env-id", "--seed", "--resume", "--eval"):
             if command.values(flag):
                 raise UsageError(f"remove {flag} from {option}: each run gets its own from --env-ids and the seeds")
         return command
 
+    @property
+    def folder(self) -> Path:
+        """Where its runs start."""
+        return self.site.folder if self.site else Path.cwd()
+
+    @property
+    def launcher(self) -> list[str]:
+        return self.site.launcher if self.site else self.start
+
+    @property
+    def variables(self) -> dict[str, str]:
+        return self.site.variables if self.site else {}
+
     def values(self, flag: str) -> list[str]:
         """What follows the flag's last use."""
         found: list[str] = []
         current = ""
-        for word in map(hyphenate, self.flags):
+        for word in map(hyphenated, self.flags):
             if word.startswith("--"):
                 current, equals, value = word.partition("=")
                 if current == flag:
@@ -53,23 +80,12 @@ class Command:
                 found.append(word)
         return found
 
-    def read_script(self) -> bytes:
-        try:
-            return self.script.read_bytes()
-        except OSError as error:
-            raise UsageError(f"cannot read the script of --command: {error}") from None
-
 
 def split_words(text: str) -> list[str]:
     """As a shell would, with `~/` as the home folder. On Windows a backslash is part of a path, and escapes nothing."""
     lexer = shlex.shlex(text, posix=True)
     lexer.whitespace_split, lexer.commenters, lexer.escape = True, "", "" if machine.WINDOWS else lexer.escape
     return [re.sub(r"^(--[\w-]+=)?(~[\w.-]*)(?=[/\\])", lambda m: (m[1] or "") + user_path(m[2]), w) for w in lexer]
-
-
-def digest(*parts: object) -> str:
-    """A short name that changes whenever one of the parts does."""
-    return hashlib.sha256(json.dumps(parts, default=repr).encode()).hexdigest()[:12]
 
 
 def _find_script(words: list[str]) -> tuple[int, Path] | None:

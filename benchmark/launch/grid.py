@@ -1,23 +1,24 @@
 """Flags that take several values, each in runs of its own."""
 
-import difflib
 import itertools
 import os
 import re
 import shlex
-import subprocess
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 from urllib.parse import quote
 
+from cleanrl_scripts.runtime.flags.secrets import without_secrets
+from cleanrl_scripts.runtime.flags.words import hyphenated, negated
+
 from .. import PACKAGE
-from ..common.cli import UsageError, hyphenate
+from ..common.cli import UsageError
+from . import secrets
 from .command import Command, split_words
 from .jobs import Job, Point
 
 Grid = dict[str, list[str]]  # each flag's name, without dashes in front, and its values as they were typed
 RESERVED = ("env-id", "seed", "resume", "eval", "runs-dir", "tags", "exp-name")
-HELP_S = 120  # how long a script may take to print its help
 
 
 def parse_entries(option: str, entries: Iterable[str], example: str) -> dict[str, str]:
@@ -27,7 +28,8 @@ def parse_entries(option: str, entries: Iterable[str], example: str) -> dict[str
         name, _, text = entry.partition("=")
         flag = name.lstrip("-").replace("_", "-")
         if not (re.fullmatch(r"[A-Za-z][\w.-]*", flag) and text):
-            raise UsageError(f"{option} {entry!r} must be a flag's name and its values, as in {example}")
+            shown = without_secrets(entry)
+            raise UsageError(f"{option} {shown!r} must be a flag's name and its values, as in {example}")
         if flag in RESERVED:
             raise UsageError(f"{option} cannot vary {flag}, which is set for each run or names it")
         if flag in found:
@@ -46,7 +48,7 @@ def split_values(text: str) -> list[str]:
         else:
             values[-1] += token
     if depth or not all(map(str.strip, values)):
-        raise UsageError(f"{text!r} has an empty value or an open bracket; write the values as A,B")
+        raise UsageError(f"{without_secrets(text)!r} has an empty value or an open bracket; write the values as A,B")
     return list(dict.fromkeys(map(str.strip, values)))
 
 
@@ -62,50 +64,61 @@ def points(grid: Grid) -> list[Point]:
 
 def flag_words(flag: str, value: str) -> list[str]:
     if value.lower() in ("true", "false"):
-        return [f"--{flag}" if value.lower() == "true" else f"--no-{flag}"]
+        return [f"--{flag}" if value.lower() == "true" else negated(f"--{flag}")]
     try:
         words = [value] if value.startswith(("{", "[")) else split_words(value)
     except ValueError as error:
-        raise UsageError(f"cannot read the value {value!r} of {flag}: {error}") from None
+        raise UsageError(f"cannot read the value {without_secrets(value)!r} of {flag}: {error}") from None
     return [f"--{flag}={words[0]}"] if len(words) == 1 and words[0].startswith("-") else [f"--{flag}", *words]
+
+
+def without_flags(words: Sequence[str], flags: Collection[str]) -> list[str]:
+    """Drops these flags, with their values."""
+    kept, current = [], ""
+    for word in words:
+        current = hyphenated(word).partition("=")[0] if word.startswith("--") else current
+        if current not in flags:
+            kept.append(word)
+    return kept
 
 
 def at_point(command: Command, point: Point) -> Command:
     """The command with these values, in place of any that it had for their flags."""
-    replaced = {f"--{no}{flag}" for flag, _ in point for no in ("", "no-")}
-    kept, current = [], ""
-    for word in command.flags:
-        current = hyphenate(word).partition("=")[0] if word.startswith("--") else current
-        if current not in replaced:
-            kept.append(word)
-    return replace(command, flags=kept + [word for flag, value in point for word in flag_words(flag, value)])
+    replaced = {word for flag, _ in point for word in (f"--{flag}", negated(f"--{flag}"))}
+    kept = without_flags(secrets.reveal(command.flags, command.secrets), replaced)
+    flags, texts = secrets.hide(kept + [word for flag, value in point for word in flag_words(flag, value)])
+    return replace(command, flags=flags, secrets=texts)
 
 
-def check_flags(command: Command, varied: Iterable[str]) -> None:
-    """Asks the script for its help once, so that a misspelt flag fails here and not in every run."""
-    environment = os.environ | {"COLUMNS": "1000", "NO_COLOR": "1"}
-    try:
-        reply = subprocess.run(
-            [*command.start, "--help"], env=environment, stdin=subprocess.DEVNULL, capture_output=True, timeout=HELP_S
-        )
-    except subprocess.TimeoutExpired:
-        return
-    known = {name.replace("_", "-") for name in re.findall(r"--([\w.-]*\w)", reply.stdout.decode(errors="replace"))}
-    if reply.returncode or "env-id" not in known:  # It has no such help, and its runs will say what is wrong.
-        return
-    given = [hyphenate(word)[2:].partition("=")[0] for word in command.flags if word.startswith("--")]
-    source = command.read_script().decode(errors="replace")
-    for flag in (*varied, *filter(None, given)):
-        name = re.escape(flag.removeprefix("no-").replace("-", "_"))
-        is_hidden = f'"--{flag}"' in source or re.search(rf"(?m)^    {name}: .+ = ", source)
-        if flag not in known and not is_hidden:
-            advice = "".join(f"; did you mean --{near}?" for near in difflib.get_close_matches(flag, known, 1))
-            raise UsageError(f"{command.script.name} has no flag --{flag}{advice}")
+def hidden_value(flag: str, value: str) -> str:
+    """A value as it was typed, or with its secrets hidden if it has any."""
+    words, texts = secrets.hide(flag_words(flag, value))
+    if not texts:
+        return value
+    return words[1] if value.startswith("{") else shlex.join(words[1:])
+
+
+def hidden_values(flag: str, values: Sequence[str]) -> dict[str, str]:
+    """The values, each by its hidden text."""
+    found: dict[str, str] = {}
+    for value in values:
+        hidden = hidden_value(flag, value)
+        if found.setdefault(hidden, value) != value:
+            raise UsageError(f"two values of {flag} differ only in their secrets, and would both be stored as {hidden}")
+    return found
+
+
+def job_at(job: Job, point: Point) -> Job:
+    hidden = tuple((flag, hidden_value(flag, value)) for flag, value in point)
+    moved = replace(job, command=at_point(job.command, point), point=hidden)
+    moved.adopt_old_record()
+    return moved
 
 
 def report_command(jobs: Sequence[Job], grid: Grid) -> str:
     """The report with a column for each point of this grid, and no other runs."""
     job, keys = jobs[0], [flag.replace("-", "_") for flag in grid]
+    grid = {flag: list(hidden_values(flag, values)) for flag, values in grid.items()}
     query = [("tag", tag) for tag in job.tags]
     query += [(key, value) for key, values in zip(keys, grid.values(), strict=True) for value in values]
     selection = "&".join(f"{key}={quote(value, safe=' ,:/', errors='surrogateescape')}" for key, value in query)

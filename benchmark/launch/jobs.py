@@ -6,17 +6,21 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from ..common.layout import CHECKPOINT_FILE, OUTPUT_FILE, SWEEP_FOLDER, read_json, write_json
-from ..common.settings import typed
-from .command import Command, digest
+from cleanrl_scripts.runtime.flags.secrets import HIDDEN, scrubbed
+from cleanrl_scripts.runtime.storage.formats import CHECKPOINT, RECORD
 
-Point = tuple[tuple[str, str], ...]  # flags that a grid or a search has set, each with its value
+from ..common.layout import OUTPUT_FILE, SWEEP_FOLDER, modules_of, read_json, write_json
+from ..common.settings import typed
+from . import code, secrets
+from .command import Command
+
+Point = tuple[tuple[str, str], ...]  # flags that a grid or a search has set, each with its value, less any secrets
 
 
 @dataclass(frozen=True)
 class Job:
     command: Command
-    script_digest: str  # of the script's text when the sweep began
+    script_digest: str  # of the script and its runtime when the sweep began
     env_id: str
     seed: int
     runs_dir: Path
@@ -38,20 +42,29 @@ class Job:
 
     @property
     def script_has_changed(self) -> bool:
-        return digest(self.command.script.read_bytes()) != self.script_digest
+        return code.script_digest(self.command.script) != self.script_digest
 
     @property
     def all_tags(self) -> list[str]:
         return list(dict.fromkeys(self.command.values("--tags") + self.tags + self.auto_tags))
 
     def path(self, extension: str) -> Path:
-        """A file of this job's. Its name changes with the script's text, the command and the tags."""
-        key = digest(self.script_digest, self.command.start, self.command.flags, self.env_id, sorted(self.tags))
-        return (
-            self.runs_dir
-            / SWEEP_FOLDER
-            / f"{re.sub(r'[^A-Za-z0-9-]', '_', self.env_id)}__{self.seed}__{key}.{extension}"
-        )
+        """A file of this job's. Its name changes with the script, its runtime, the command and the tags."""
+        return self._path(self.command.flags, extension)
+
+    def _path(self, flags: list[str], extension: str) -> Path:
+        key = code.digest(self.script_digest, self.command.start, flags, self.env_id, sorted(self.tags))
+        name = f"{re.sub(r'[^A-Za-z0-9-]', '_', self.env_id)}__{self.seed}__{key}.{extension}"
+        return self.runs_dir / SWEEP_FOLDER / name
+
+    def adopt_old_record(self) -> None:
+        """Version 0.1 named a job's files after its flags with their secrets, and stored those."""
+        true_flags = secrets.reveal(self.command.flags, self.command.secrets)
+        if self._path(true_flags, "json").exists() and not self.path("json").exists():
+            for extension in ("slurm", "log", "json"):
+                if (old := self._path(true_flags, extension)).exists():
+                    old.replace(self.path(extension))
+            self.note(config=self.config)
 
     @property
     def record(self) -> dict[str, Any]:
@@ -63,7 +76,7 @@ class Job:
 
     def plan(self) -> None:
         """Lets reports know that this run is expected."""
-        if not self.folder and self.record.get("status") != "running":
+        if (not self.folder or self.changed_module) and self.record.get("status") != "running":
             self.note(config=self.config, tags=self.all_tags, planned=time.time(), status="not started", run=None)
 
     @property
@@ -75,27 +88,46 @@ class Job:
     @property
     def stored(self) -> dict[str, Any]:
         """The run's own run.json."""
-        return read_json(folder / "run.json") if (folder := self.folder) else {}
+        return read_json(folder / RECORD) if (folder := self.folder) else {}
 
     @property
     def run_status(self) -> str | None:
         return status if isinstance(status := self.stored.get("status"), str) else None
 
     @property
+    def named_modules(self) -> code.Modules:
+        names = [self.env_id, *self.command.values("--wrappers")]
+        return code.named_modules(names, self.command.folder, self.command.script)
+
+    @property
+    def modules(self) -> code.Modules:
+        """The local modules that the run imported, as far as it or the sweep recorded them."""
+        imported = {module["path"]: module["sha256"] for module in modules_of(self.stored).values()}
+        return imported | self.record.get("modules", {})
+
+    @property
+    def changed_module(self) -> str | None:
+        """One that was edited since the run began. Then the run is not this job's any more, and is made afresh."""
+        starts = [self.command.folder, Path(self.record.get("started_in", self.command.folder))]
+        return code.changed_module(self.modules, starts)
+
+    @property
     def resumable(self) -> bool:
-        """A short script writes a run.json too, but has no --resume among its flags."""
-        if not (self.run_status and (folder := self.folder)):
+        """A script that runs without the runtime writes a run.json too, but has no --resume among its flags."""
+        if not (self.run_status and (folder := self.folder)) or self.changed_module:
             return False
         config = self.stored.get("config")
-        return not isinstance(config, dict) or "resume" in config or (folder / CHECKPOINT_FILE).exists()
+        return not isinstance(config, dict) or "resume" in config or (folder / CHECKPOINT).exists()
 
     @property
     def finished(self) -> bool:
         """The run's own word counts first, since it may have been resumed by hand."""
+        if self.changed_module:
+            return False
         if status := self.run_status:
             return status == "finished"
         if folder := self.folder:
-            return self.record.get("status") == "finished" and not (folder / "run.json").exists()
+            return self.record.get("status") == "finished" and not (folder / RECORD).exists()
         return self.record.get("status") == "finished" and not self.record.get("run")
 
     @property
@@ -106,17 +138,29 @@ class Job:
     @property
     def last_line(self) -> str:
         text = self.log.read_text(encoding="utf-8", errors="replace") if self.log.exists() else ""
-        return text.strip().rpartition("\n")[2]
+        return scrubbed(text.strip().rpartition("\n")[2], self.command.secrets)
 
     def argv(self) -> list[str]:
         if self.resumable:
-            return [*self.command.start, "--resume", str(self.folder)]
+            return [*self.command.launcher, "--resume", str(self.folder), *self._resume_flags()]
         # CleanRL's scripts have no --runs-dir, so it is left out where it changes nothing.
         implied = self.command.values("--runs-dir") or self.runs_dir == Path("runs").absolute()
         where = [] if implied else ["--runs-dir", str(self.runs_dir)]
-        return [*self.command.start, *self.command.flags, *where, "--env-id", self.env_id, "--seed", str(self.seed)]
+        own = ["--env-id", self.env_id, "--seed", str(self.seed)]
+        return [*self.command.launcher, *self.command.flags, *where, *own]
+
+    def _resume_flags(self) -> list[str]:
+        """What a run's files may not choose, which is the modules to import, and what they lack, which is secrets."""
+        words = ["--env-id", self.env_id] if ":" in self.env_id else []
+        if wrappers := self.command.values("--wrappers"):
+            words += ["--wrappers", *wrappers]
+        if (kwargs := self.command.values("--env-kwargs")) and HIDDEN in kwargs[0]:
+            words += ["--env-kwargs", *kwargs]
+        return words
 
     @property
     def outcome(self) -> str:
         status = self.record.get("status", "not started")
+        if status == "finished" and (module := self.changed_module):
+            return f"failed: {module} has changed since the run began"
         return "finished" if self.finished else {"running": "killed", "finished": "its run is gone"}.get(status, status)

@@ -1,4 +1,4 @@
-"""Sends a sweep's jobs to Slurm as an array, through submitit."""
+"""Sends a sweep's jobs to Slurm as arrays, through submitit."""
 
 import argparse
 import os
@@ -8,19 +8,23 @@ import signal
 import subprocess
 import threading
 import time
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import contextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from ..common import machine
 from ..common.cli import Parser, UsageError, at_least, require
 from ..common.layout import SWEEP_FOLDER
+from . import secrets
 from .attempt import attempt
 from .jobs import Job
 from .workers import Progress
 
 POLL_S = 10
+ARRAY_SIZE = 1001  # Slurm's default MaxArraySize
 DEFAULTS = {"time": 180, "cpus_per_task": 1, "signal_delay_s": 120, "max_requeues": 50}
 
 
@@ -82,6 +86,7 @@ class Task:
         signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGUSR2])
         cores = machine.cores()
         allotted = int(os.environ.get("SLURM_CPUS_PER_TASK", len(cores)))
+        job = replace(job, command=replace(job.command, secrets=secrets.inherited()))
         attempt(job, machine.Share(cores, threads=allotted), self.stop)
 
     def checkpoint(self, job: Job, patience_s: int) -> Any:
@@ -116,20 +121,60 @@ def check_available() -> None:
         raise UsageError(f"{missing[0]} is not on the PATH; run this on a Slurm login node")
 
 
-def _submit(jobs: list[Job], parameters: dict[str, Any]) -> None:
+def _array_size() -> int:
+    """The most jobs that this cluster takes in one array."""
+    config = ""
+    with suppress(OSError):
+        config = subprocess.run(["scontrol", "show", "config"], capture_output=True, text=True).stdout
+    limits = re.findall(r"(?:MaxArraySize *|max_array_tasks)= *(\d+)", config)
+    return max(1, min(map(int, limits), default=ARRAY_SIZE))
+
+
+@contextmanager
+def _exporting(variables: dict[str, str], options: dict[str, Any]) -> Iterator[None]:
+    """sbatch hands its own environment to the jobs, so secrets need no file of ours."""
+    export = str(options.get("export", os.environ.get("SBATCH_EXPORT", "ALL")))
+    if missing := [name for name in variables if not {name, "ALL"} & set(export.split(","))]:
+        raise UsageError(f"Slurm would export only {export}, and the command's secrets need {missing[0]} too")
+    before = dict(os.environ)
+    os.environ.update(variables)
+    try:
+        yield
+    finally:
+        for name in variables:
+            del os.environ[name]
+        os.environ.update(before)
+
+
+def _submit_array(jobs: list[Job], parameters: dict[str, Any]) -> str:
+    """Returns the array's id."""
     import submitit
 
-    folder = jobs[0].runs_dir / SWEEP_FOLDER / "slurm"
+    folder, parameters = jobs[0].runs_dir / SWEEP_FOLDER / "slurm", dict(parameters)
     executor = submitit.SlurmExecutor(folder, max_num_timeout=parameters.pop("max_requeues"))
     name = re.sub(r"[^\w.-]", "_", jobs[0].config["exp_name"])
     executor.update_parameters(job_name=name, stderr_to_stdout=True, **parameters)
+    pickled = [replace(job, command=replace(job.command, secrets=())) for job in jobs]
+    variables = secrets.variables(text for job in jobs for text in job.command.secrets)
     try:
-        submitted = executor.map_array(Task(), jobs, [parameters["signal_delay_s"]] * len(jobs))
+        with _exporting(variables, parameters["additional_parameters"]):
+            submitted = executor.map_array(Task(), pickled, [parameters["signal_delay_s"]] * len(jobs))
     except submitit.core.utils.FailedJobError as error:
         raise UsageError(f"Slurm refused the jobs: {str(error).strip()}") from None
     for job, handle in zip(jobs, submitted, strict=True):
         job.path("slurm").write_text(handle.job_id)
-    print(f"Submitted Slurm job {submitted[0].job_id.partition('_')[0]}. Slurm's own logs are in {folder}.", flush=True)
+    array = submitted[0].job_id.partition("_")[0]
+    print(f"Submitted Slurm job {array}. Slurm's own logs are in {folder}.", flush=True)
+    return array
+
+
+def _submit(jobs: list[Job], parameters: dict[str, Any]) -> None:
+    """Slurm limits the running jobs of each array alone. So each waits for the one before, and --workers holds."""
+    size = _array_size()
+    for first in range(0, len(jobs), size):
+        array = _submit_array(jobs[first : first + size], parameters)
+        options = parameters["additional_parameters"] | {"dependency": f"afterany:{array}"}
+        parameters = parameters | {"additional_parameters": options}
 
 
 def run_on_slurm(jobs: list[Job], parameters: dict[str, Any]) -> None:

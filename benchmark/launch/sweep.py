@@ -4,15 +4,17 @@ import argparse
 import os
 import shlex
 import sys
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
+
+from cleanrl_scripts.runtime.flags.secrets import HIDDEN, SECRETS_VARIABLE
 
 from ..common import git
 from ..common.cli import Parser, UsageError, at_least
 from ..common.paths import check_folder, user_path
-from . import grid, slurm
-from .command import Command, digest
+from . import grid, script_help, slurm
+from .code import digest, read_script, script_digest
+from .command import Command
 from .jobs import Job
 from .workers import run_here
 
@@ -43,17 +45,26 @@ def make_jobs(
     for tag in tags:
         if not 1 <= len(tag) <= 64 or "," in tag:
             raise UsageError(f"the tag {tag!r} must have 1 to 64 characters and no comma")
-    folder, text = runs_dir(args, command), digest(command.read_script())
-    return [
+    folder, text = runs_dir(args, command), script_digest(command.script)
+    jobs = [
         Job(command, text, env_id, seed, folder, tags, auto_tags, commit)
         for seed in range(args.start_seed, args.start_seed + args.num_seeds)
         for env_id in dict.fromkeys(args.env_ids)
     ]
+    for job in jobs:
+        job.adopt_old_record()
+    return jobs
 
 
 def unfinished(jobs: list[Job]) -> list[Job]:
     """Announces the jobs that remain, to the user and to reports."""
     remaining = [job for job in jobs if not job.finished]
+    for module in dict.fromkeys(filter(None, (job.changed_module for job in remaining))):
+        print(f"{module} has changed, so the runs that imported it start afresh.")
+    for command in {job.command.script: job.command for job in remaining if job.command.secrets}.values():
+        if not script_help.reads_secrets(command):
+            name = command.script.name
+            print(f"{name} gets the secrets on its command line, since it does not read {SECRETS_VARIABLE}.")
     resumed = sum(job.resumable for job in remaining)
     counts = f"{len(jobs) - len(remaining)} finished already, {resumed} to resume, {len(remaining) - resumed} to start"
     print(f"Runs in {jobs[0].runs_dir}: {counts}", flush=True)
@@ -81,25 +92,25 @@ def sweep(args: argparse.Namespace) -> int:
         commit, revision = git.working_tree(Path.cwd())
     inherited = [tag.strip() for tag in os.environ.get("WANDB_TAGS", "").split(",") if tag.strip()]
     tags, auto_tags = args.tags + inherited, [revision[-64:]] if args.auto_tag and revision else []
-    if not (values := grid.parse_grid(getattr(args, "grid", ()))):
+    if not (values := grid.parse_grid(args.grid)):
         return launch(make_jobs(args, command, tags, auto_tags, commit), args.workers, cluster)
     # Without a tag, a report could not tell this grid's runs from others. More values leave this one as it is.
-    tags = tags or [f"grid-{digest(command.read_script(), command.flags, sorted(values))}"]
+    tags = tags or [f"grid-{digest(read_script(command.script), command.flags, sorted(values))}"]
     return _sweep_grid(make_jobs(args, command, tags, auto_tags, commit), values, args.workers, cluster)
 
 
 def _sweep_grid(plain: list[Job], values: grid.Grid, workers: int | None, cluster: dict[str, Any] | None) -> int:
     command, seeds = plain[0].command, len({job.seed for job in plain})
-    commands = {point: grid.at_point(command, point) for point in grid.points(values)}
-    jobs = [replace(job, command=changed, point=point) for point, changed in commands.items() for job in plain]
-    jobs.sort(key=lambda job: job.seed)
-    factors = f"settings: {len(commands)}, environments: {len(plain) // seeds}, seeds: {seeds}"
+    points = grid.points(values)
+    jobs = sorted((grid.job_at(job, point) for point in points for job in plain), key=lambda job: job.seed)
+    report_command = grid.report_command(jobs, values)
+    factors = f"settings: {len(points)}, environments: {len(plain) // seeds}, seeds: {seeds}"
     notices = sys.stderr if workers == 0 else sys.stdout  # so that printed commands can be piped
     print(f"{len(jobs)} runs ({factors})", file=notices, flush=True)
     if workers != 0 and not all(job.finished for job in jobs):
-        grid.check_flags(command, values)
+        script_help.check_flags(command, values)
     code = launch(jobs, workers, cluster)
-    print(f"To compare the settings:\n{grid.report_command(jobs, values)}", file=notices)
+    print(f"To compare the settings:\n{report_command}", file=notices)
     return code
 
 
@@ -107,6 +118,8 @@ def launch(jobs: list[Job], workers: int | None, cluster: dict[str, Any] | None)
     """Runs the jobs that have not finished, and returns the exit code."""
     if workers == 0:
         print(*(shlex.join(job.argv()) for job in jobs if not job.finished), sep="\n")
+        if any(job.command.secrets for job in jobs):
+            print(f"Put the secrets in place of {HIDDEN} before you run these.", file=sys.stderr)
         return 0
     check_folder("--runs-dir", jobs[0].runs_dir)
     if cluster:

@@ -4,10 +4,12 @@ import argparse
 import importlib.util
 import json
 import shlex
+import shutil
 import statistics
 import sys
 from collections.abc import Callable, Sequence
 from contextlib import redirect_stdout
+from dataclasses import replace
 from io import StringIO
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -15,24 +17,28 @@ from typing import Any, NamedTuple
 from .. import PACKAGE
 from ..common import atari, git
 from ..common.cli import Parser, UsageError, at_least, exit_with
-from ..common.layout import is_number, read_json
+from ..common.layout import SWEEP_FOLDER, is_number, read_json
 from ..common.paths import check_folder, user_path
 from ..common.tables import Table
 from ..launch import slurm, sweep
-from ..launch.command import Command, digest
+from ..launch.code import RUNTIME, digest, script_digest
+from ..launch.command import Command
 from ..launch.jobs import Job
 from ..reading.filters import parse_filters
 from ..reading.folders import Folders
 from ..reading.groups import collect
 from ..reading.runs import Result
 from ..reports import rlops
-from ..reports.compare import frozen
 from ..reports.latex import tabular
 from ..reports.options import add_report_flags
 
 SB3, SB3_USES = f"{PACKAGE}.sb3", (f"{PACKAGE}.baselines.sb3", f"{PACKAGE}.baselines.peers")
 TRIAL_FLAGS = "--total-timesteps 400 --learning-starts 360 --buffer-size 1000 --eval-episodes 1"
 ROLLOUT_TRIAL_FLAGS = "--total-timesteps 400 --num-steps 32 --update-epochs 1 --eval-episodes 1"
+CAPTION = (
+    "A training return is a run's mean over the last tenth of its steps, unless the title says otherwise. "
+    "Our figures with a ± are the mean and the standard deviation over seeds."
+)
 
 
 class Arm(NamedTuple):
@@ -52,6 +58,19 @@ def source(module: str) -> Path:
     return Path(spec.origin)
 
 
+def frozen(command: Command, text: bytes, runs_dir: Path) -> Command:
+    """The command on a script with this text, beside a copy of the runtime, so that the user can go on editing."""
+    package = runs_dir / SWEEP_FOLDER / "scripts" / digest(text, script_digest(command.script)) / RUNTIME.parent.name
+    script = package / command.script.name
+    if not script.exists() or script.read_bytes() != text:
+        shutil.copytree(
+            RUNTIME, package / RUNTIME.name, ignore=shutil.ignore_patterns("__pycache__"), dirs_exist_ok=True
+        )
+        shutil.copy(RUNTIME.with_name("__init__.py"), package)
+        script.write_bytes(text)
+    return replace(command, start=[sys.executable, str(script)], script=script)
+
+
 def trial_flags(env_id: str, budget: str = TRIAL_FLAGS) -> str:
     """A tiny budget, and episodes short enough to end within it."""
     limit = {"max_num_frames_per_episode": 160} if atari.game(env_id) else {"max_episode_steps": 20}
@@ -59,7 +78,10 @@ def trial_flags(env_id: str, budget: str = TRIAL_FLAGS) -> str:
 
 
 def evaluation(result: Result) -> float:
-    returns = read_json(path := Path(result.run.location, "run.json")).get("eval_returns")
+    stored = read_json(path := Path(result.run.location, "run.json"))
+    returns = stored.get("eval_returns")
+    if stored.get("eval_cut"):
+        print(f"warning: {stored['eval_cut']} of the evaluation's episodes in {path} were cut", file=sys.stderr)
     if not (returns and isinstance(returns, list) and all(map(is_number, returns))):
         raise UsageError(f"{path} has no valid eval_returns")
     return statistics.fmean(returns)
@@ -93,7 +115,7 @@ class Study:
 
     def tag_of(self, arm: Arm) -> str:
         """It changes with the arm's code and flags, so that no table takes in runs of another version."""
-        texts = [source(module).read_bytes() for module in (arm.module, *arm.uses)]
+        texts = [script_digest(source(module)) for module in (arm.module, *arm.uses)]
         return f"{self.tag}-{digest(texts, arm.flags, arm.edit)}"
 
     def command(self, arm: Arm, env_id: str) -> Command:
@@ -106,7 +128,7 @@ class Study:
         command = Command([sys.executable, "-m", arm.module], [*flags, "--exp-name", arm.name], source(arm.module))
         if arm.uses:
             return command
-        text = command.read_script().decode()
+        text = command.script.read_bytes().decode()
         if arm.edit and text.count(arm.edit[0]) != 1:
             raise UsageError(f"{command.script.name} no longer has {arm.edit[0]!r} exactly once; update the recipe")
         return frozen(command, (text.replace(*arm.edit) if arm.edit else text).encode(), self.runs_dir)
@@ -173,14 +195,14 @@ def run_recipe(
         rlops.require_report_packages()
         arms, study = parts[options.part], Study(f"{name}-{options.part}" if len(parts) > 1 else name, options)
         check_folder("--output-dir", study.output)
-        if not options.no_training:
+        if options.training:
             check_folder("--runs-dir", study.runs_dir)
             code = sweep.launch(study.jobs(arms), options.workers, slurm.settings(options))
             if code or options.workers == 0:
                 return code
-        tables = tabulate(study, arms)
+        tables = [replace(table, note=CAPTION) for table in tabulate(study, arms)]
         text = "".join(f"{table.title}\n\n{table.markdown()}\n" for table in tables)
-        text += "Hardware of each run: " + "; ".join(sorted(study.hardware)) + "\n"
+        text += f"{CAPTION}\nHardware of each run: " + "; ".join(sorted(study.hardware)) + "\n"
         study.output.mkdir(parents=True, exist_ok=True)
         (study.output / "table.md").write_text(text, encoding="utf-8")
         (study.output / "table.tex").write_text("\n".join(map(tabular, tables)), encoding="utf-8")
@@ -196,7 +218,7 @@ def run_recipe(
     parser.add_argument(
         "--output-dir", type=user_path, default="figures", help="the table and figures go under this (figures)"
     )
-    parser.add_argument("--trial", action="store_true", help="one seed and a tiny budget, to see that it all works")
-    parser.add_argument("--no-training", action="store_true", help="only make the table, from the runs that exist")
+    parser.add_switch("--trial", help="one seed and a tiny budget, to see that it all works")
+    parser.add_switch("--training", default=True, help="with --no-training, only make the table from existing runs")
     slurm.add_flags(parser)
     exit_with(recipe, parser.parse(argv))

@@ -1,54 +1,21 @@
-"""Runs a script at two git revisions, and reports on the two."""
+"""Reports on a command at two git revisions."""
 
 import argparse
-from dataclasses import replace
+import tempfile
+from contextlib import ExitStack
 from pathlib import Path
-from typing import NamedTuple
 
-from ..common import git
 from ..common.cli import UsageError
 from ..common.layout import SWEEP_FOLDER
 from ..common.paths import check_folder
-from ..launch.command import Command, digest
+from ..launch.code import digest
+from ..launch.command import Command
 from ..launch.jobs import Job
-from ..launch.sweep import make_jobs, name_failures, runs_dir, unfinished
-from ..launch.workers import run_here
-from ..reading.filters import Experiment
-from ..reading.folders import Folders
-from ..reading.groups import collect
+from ..launch.pairs import run_pairs
+from ..launch.revisions import Revision
+from ..launch.sweep import make_jobs, runs_dir
 from . import rlops
-
-WORKING_TREE = "."
-
-
-class Version(NamedTuple):
-    name: str
-    commit: str
-    text: bytes
-
-
-def read_version(command: Command, revision: str) -> Version:
-    folder = command.script.parent
-    if revision == WORKING_TREE:
-        return Version("working tree", git.working_tree(folder)[0], command.read_script())
-    commit = git.commit(folder, revision)
-    return Version(revision, commit, git.git(folder, "show", f"{commit}:./{command.script.name}"))
-
-
-def frozen(command: Command, text: bytes, folder: Path) -> Command:
-    """The command on a copy of the script, so that the user can go on editing."""
-    script = folder / SWEEP_FOLDER / "scripts" / digest(text) / command.script.name
-    script.parent.mkdir(parents=True, exist_ok=True)
-    if not script.exists() or script.read_bytes() != text:
-        script.write_bytes(text)
-    launcher = command.start[:-2] if command.start[-2] == "-m" else command.start[:-1]
-    return replace(command, start=[*launcher, str(script)], script=script)
-
-
-def interleave(base: list[Job], head: list[Job], envs: int) -> list[Job]:
-    """Each pair runs back to back, and the sides take turns to go first, so a drift in speed favours neither."""
-    pairs = enumerate(zip(base, head, strict=True))
-    return [job for index, pair in pairs for job in (pair[::-1] if sum(divmod(index, envs)) % 2 else pair)]
+from .sides import report_sides
 
 
 def compare(args: argparse.Namespace) -> int:
@@ -56,27 +23,30 @@ def compare(args: argparse.Namespace) -> int:
     command = Command.parse(args.command)
     if command.script.suffix != ".py" or len(command.start) < 2:
         raise UsageError('--command must name a Python script, as in "python cleanrl_scripts/dqn.py"')
-    if args.workers == 0:
-        raise UsageError("--workers must be 1 or more")
-    versions = {"base": read_version(command, args.base), "head": read_version(command, args.head)}
-    if versions["base"].text == versions["head"].text:
-        print(f"{command.script.name} is the same at both revisions, so any difference is noise.")
-    folder, env_ids = runs_dir(args, command), list(dict.fromkeys(args.env_ids))
-    # Both tags name both texts, so a new head also reruns its base: runtimes from another hour do not compare.
-    key = digest([version.text for version in versions.values()], command.start, command.flags, args.workers or 1)
-    check_folder("--runs-dir", folder)
-    sides, experiments = [], []
-    for side, version in versions.items():
-        sides.append(make_jobs(args, frozen(command, version.text, folder), [f"{side}-{key}"], [], version.commit))
-        name = sides[-1][0].config["exp_name"]
-        text, label = f"{name}?tag={side}-{key}", f"{side} ({version.name})"
-        seeds = {"seed": [str(job.seed) for job in sides[-1]]}
-        experiments.append(Experiment(text, name, label, [f"{side}-{key}"], settings=seeds, env_ids=env_ids))
-    jobs = interleave(sides[0], sides[1], len(env_ids))
-    signal_number = run_here(unfinished(jobs), args.workers or 1)
-    failed = name_failures(jobs)
-    if signal_number:
-        return 128 + signal_number
-    print(f"Filters for benchmark.rlops: '{experiments[0].text}' '{experiments[1].text}'\n")
-    groups = collect(Folders([folder]), experiments, allow_empty=True)
-    return rlops.report(groups, [(experiments[1], experiments[0])], args) or (3 if failed else 0)
+    args.runs_dir = runs_dir(args, command)
+    check_folder("--runs-dir", args.runs_dir)
+    with ExitStack() as stack:
+        scratch = Path(stack.enter_context(tempfile.TemporaryDirectory())).resolve()
+        base, head = (Revision(getattr(args, side), command, scratch / side) for side in ("base", "head"))
+        if base.digests == head.digests:
+            print("The tracked files are the same at both revisions, so any difference is noise.")
+        # Both tags name both sides, so a new head also reruns its base: runtimes from another hour do not compare.
+        key = digest(base.digests, head.digests, command.start, command.flags, args.workers or 1)
+        base_jobs, head_jobs = _jobs(args, base, f"base-{key}", stack), _jobs(args, head, f"head-{key}", stack)
+        code = run_pairs(base_jobs, head_jobs, args.workers or 1)
+        if code > 128:
+            return code
+        for file in sorted(base.outside_modules(base_jobs) | head.outside_modules(head_jobs)):
+            print(f"{file} is in neither revision, so it is not compared.")
+        name = base_jobs[0].config["exp_name"]
+        print(f"Filters for benchmark.rlops: '{name}?tag=base-{key}' '{name}?tag=head-{key}'\n")
+        return report_sides({f"base ({base.name})": base_jobs, f"head ({head.name})": head_jobs}, args) or code
+
+
+def _jobs(args: argparse.Namespace, revision: Revision, tag: str, stack: ExitStack) -> list[Job]:
+    jobs = make_jobs(args, revision.command, [tag], [], revision.commit)
+    args.runs_dir.mkdir(parents=True, exist_ok=True)
+    if args.runs_dir == Path("runs").absolute():
+        revision.share_runs()
+    stack.callback(revision.keep_written, args.runs_dir / SWEEP_FOLDER / "written" / tag)
+    return jobs

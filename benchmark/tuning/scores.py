@@ -43,8 +43,8 @@ def returns_at_marks(job: Job) -> dict[int, float]:
     """For each mark that the run has passed, its mean return over the tenth of its steps before."""
     if not (folder := job.folder) or not (files := list(folder.glob("*tfevents*"))):
         return {}
-    budget = read_run(folder).config.get("total_timesteps")
-    if not isinstance(budget, int | float):
+    budget = read_run(folder).budget
+    if budget is None:
         return {}
     log, found = read_events(files, RETURN), {}
     for index, mark in enumerate(MARKS):

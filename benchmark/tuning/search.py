@@ -10,14 +10,16 @@ from optuna.distributions import CategoricalDistribution, FloatDistribution, Int
 from optuna.trial import FrozenTrial, TrialState
 from tqdm import tqdm
 
+from cleanrl_scripts.runtime.storage.formats import CHECKPOINT
+
 from ..common.cli import UsageError
-from ..common.layout import CHECKPOINT_FILE
 from ..common.machine import Share
 from ..launch.attempt import attempt
 from ..launch.jobs import Job, Point
 from ..launch.workers import hire
 from ..reading.runs import UnreadableRun
-from .scores import MARKS, WORST, Scale, objective, result_of, returns_at_marks
+from .crashes import has_crashed
+from .scores import MARKS, Scale, objective, result_of, returns_at_marks
 from .space import Space, point_of
 from .store import Store
 
@@ -26,8 +28,9 @@ STEPS_A_RUN = len(MARKS) + 1  # Optuna's steps: each mark, and the run's end
 
 
 class _Trial:
-    def __init__(self, trial: optuna.Trial, jobs: list[Job], scales: dict[str, Scale], reported: set[int]) -> None:
-        self.trial, self.jobs, self.scales, self.reported = trial, jobs, scales, reported
+    def __init__(self, trial: optuna.Trial, jobs: list[Job], scales: dict[str, Scale], store: Store) -> None:
+        self.trial, self.jobs, self.scales, self.store = trial, jobs, scales, store
+        self.reported = set(store.study.trials[trial.number].intermediate_values)
         self.scores: list[float] = []
         self.pruned, self.next_read = False, 0.0
 
@@ -35,30 +38,35 @@ class _Trial:
         """The state is RUNNING if the search was stopped."""
         returns = {}
         for job in self.jobs:
+            self._check_code(job)
             if not job.finished:
                 attempt(job, share, stop, self._is_hopeless)
+            self.store.note_modules(job.modules)
+            self._check_code(job)
             if job.finished:
                 self._report_marks()
             if self.pruned:
                 if not job.finished and job.folder:
-                    (job.folder / CHECKPOINT_FILE).unlink(missing_ok=True)  # It can be gigabytes, and is never resumed.
+                    (job.folder / CHECKPOINT).unlink(missing_ok=True)  # It can be gigabytes, and is never resumed.
                 return TrialState.PRUNED, None
             if not job.finished and (stop.is_set() or job.outcome == "interrupted"):
                 return TrialState.RUNNING, None
-            if job.script_has_changed:
-                raise UsageError(f"{job.command.script} has changed since the study began; restore it to carry on")
             try:
                 returns[f"{job.env_id}, seed {job.seed}"] = score = result_of(job).score
             except UnreadableRun as error:
-                # The sampler ignores a trial in the state FAIL, and would try its neighbours again and again.
                 self.trial.set_user_attr("failure", f"{job.env_id}, seed {job.seed}: {error}")
-                return TrialState.COMPLETE, WORST
+                return TrialState.FAIL, None
             self.trial.set_user_attr("returns", returns)
             self._report(len(MARKS), score)
             self.scores.append(self.scales[job.env_id].normalise(score))
             if self.pruned and job is not self.jobs[-1]:
                 return TrialState.PRUNED, None
         return TrialState.COMPLETE, objective(self.scores, len(self.jobs))
+
+    def _check_code(self, job: Job) -> None:
+        changed = f"{job.command.script} or its runtime" if job.script_has_changed else self.store.changed_module()
+        if changed:
+            raise UsageError(f"{changed} has changed since the study began; restore it to carry on")
 
     def _is_hopeless(self) -> bool:
         if (start := time.monotonic()) >= self.next_read:
@@ -92,7 +100,7 @@ def _suggest(trial: optuna.Trial, space: Space) -> Point:
 
 
 def best_trial(study: optuna.Study) -> FrozenTrial | None:
-    complete = [trial for trial in study.get_trials(states=[TrialState.COMPLETE]) if "failure" not in trial.user_attrs]
+    complete = [trial for trial in study.get_trials(states=[TrialState.COMPLETE]) if not has_crashed(trial)]
     return max(complete, key=lambda trial: trial.values[0], default=None)
 
 
@@ -118,10 +126,9 @@ def search(
 
     def work(_: int, share: Share) -> FrozenTrial | None:
         with asking:
-            trial = resumed.pop(0) if resumed else study.ask()
+            trial = resumed.pop(0) if resumed else store.ask(space)
             jobs = jobs_at(_suggest(trial, space))
-        reported = set(study.trials[trial.number].intermediate_values)
-        state, value = _Trial(trial, jobs, scales, reported).run(share, crew.stop)
+        state, value = _Trial(trial, jobs, scales, store).run(share, crew.stop)
         if state != TrialState.RUNNING:
             return study.tell(trial, value, state)
         if not crew.stop.wait(1):  # Somebody stopped that run alone. The trial is kept for the next call.

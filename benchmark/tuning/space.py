@@ -1,36 +1,38 @@
 """The search space, as the command line gives it."""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution, IntDistribution
 
+from cleanrl_scripts.runtime.flags.secrets import without_secrets
+
 from ..common.cli import UsageError
 from ..common.settings import literal
-from ..launch.grid import flag_words, parse_entries, split_values
+from ..launch.grid import hidden_values, split_values
 from ..launch.jobs import Point
 
 Space = dict[str, BaseDistribution]
 
 
-def parse_space(entries: Iterable[str]) -> Space:
-    texts = parse_entries("--space", entries, "learning-rate=log:1e-4:1e-2")
-    return {flag: _distribution(flag, text) for flag, text in texts.items()}
+def parse_space(texts: Mapping[str, str], kinds: Mapping[str, str]) -> Space:
+    """`kinds` has what the script's help calls each flag's value. Choices lose their secrets."""
+    return {flag: _distribution(flag, text, "FLOAT" in kinds.get(flag, "")) for flag, text in texts.items()}
 
 
-def _distribution(flag: str, text: str) -> BaseDistribution:
+def _distribution(flag: str, text: str, takes_fractions: bool) -> BaseDistribution:
     if len(choices := split_values(text)) > 1:
-        for choice in choices:
-            flag_words(flag, choice)
-        return CategoricalDistribution(choices)
+        return CategoricalDistribution(list(hidden_values(flag, choices)))
     log, ends = text.startswith("log:"), [literal(end) for end in text.removeprefix("log:").split(":")]
     if len(ends) != 2 or not all(type(end) in (int, float) and math.isfinite(end) for end in ends):
-        raise UsageError(f"--space {flag}={text} must be log:LOW:HIGH, LOW:HIGH, or choices such as A,B")
+        raise UsageError(
+            f"--space {flag}={without_secrets(text)} must be log:LOW:HIGH, LOW:HIGH, or choices such as A,B"
+        )
     low, high = ends
     if low >= high or (log and low <= 0):
         raise UsageError(f"--space {flag}={text}: LOW must be below HIGH{', and above 0' if log else ''}")
-    if isinstance(low, int) and isinstance(high, int):
+    if isinstance(low, int) and isinstance(high, int) and not takes_fractions:
         return IntDistribution(low, high, log=log)
     return FloatDistribution(low, high, log=log)
 

@@ -9,12 +9,12 @@ from dataclasses import replace
 from ..common import git
 from ..common.cli import UsageError, require
 from ..common.paths import check_folder
-from ..launch import grid
+from ..launch import grid, script_help
 from ..launch.command import Command
 from ..launch.jobs import Job, Point
 from ..launch.sweep import make_jobs, unfinished
 from ..launch.workers import run_here
-from ..reading.runs import UnreadableRun
+from ..reading.runs import Result, UnreadableRun
 from ..reports import rlops
 from .confirm import confirm
 from .scores import Scale, result_of
@@ -27,12 +27,21 @@ def _jobs(args: argparse.Namespace, command: Command, tag: str, fresh: bool = Fa
     return make_jobs(argparse.Namespace(**vars(args) | seeds), command, [tag], [], commit)
 
 
-def _moved(jobs: list[Job], point: Point, tag: str) -> list[Job]:
-    return [replace(job, command=grid.at_point(job.command, point), point=point, tags=[tag]) for job in jobs]
+def _moved(jobs: list[Job], point: Point, tag: str, typed: dict[str, dict[str, str]]) -> list[Job]:
+    """A study holds choices without their secrets. `typed` has each flag's choices as they were given."""
+    point = tuple((flag, typed[flag].get(value, value)) for flag, value in point)
+    return [grid.job_at(replace(job, tags=[tag]), point) for job in jobs]
+
+
+def _shown(flag: str, text: str) -> str:
+    """An entry of --space without its secrets."""
+    values = grid.split_values(text)
+    hidden = list(grid.hidden_values(flag, values))
+    return text if hidden == values else ",".join(hidden)
 
 
 def _scales(jobs: Sequence[Job]) -> dict[str, Scale]:
-    results: dict[str, list] = {}
+    results: dict[str, list[Result]] = {}
     for job in jobs:
         try:
             results.setdefault(job.env_id, []).append(result_of(job))
@@ -54,34 +63,41 @@ def tune(args: argparse.Namespace) -> int:
     from .space import parse_space, point_of
 
     rlops.check_output(args)
-    command, space = Command.parse(args.command), parse_space(args.space)
+    command = Command.parse(args.command)
+    entries = grid.parse_entries("--space", args.space, "learning-rate=log:1e-4:1e-2")
+    typed = {flag: grid.hidden_values(flag, grid.split_values(text)) for flag, text in entries.items()}
+    space = parse_space(entries, script_help.flags_of(command))
     baseline = Command.parse(args.baseline_command, "--baseline-command") if args.baseline_command else command
     name, workers = _study_name(args, command), args.workers or 1
     yardstick = _jobs(args, command, f"{name}-yardstick")
     args.runs_dir = yardstick[0].runs_dir
     defaults = _jobs(args, baseline, f"{name}-defaults", fresh=True)
     check_folder("--runs-dir", args.runs_dir)
-    grid.check_flags(command, space)
+    script_help.check_flags(command, space)
     if baseline != command:
-        grid.check_flags(baseline, ())
+        script_help.check_flags(baseline, ())
     definition = {
         "--command": shlex.join([command.script.name, *command.flags]),
         "text of the script": yardstick[0].script_digest,
         "--env-ids, --num-seeds or --start-seed": [[job.env_id, job.seed] for job in yardstick],
-        "--space": grid.parse_entries("--space", args.space, ""),
+        "--space": {flag: _shown(flag, text) for flag, text in entries.items()},
     }
     with store.opened(path := args.runs_dir / f"{name}.db", name, args.start_seed, args.prune) as stored:
         stored.hold_to(definition)
+        for trial in stored.study.trials:  # A flag keeps its kind of range, which version 0.1 chose otherwise.
+            space |= trial.distributions
         print(f"Study {name}, in {store.url(path)}")
         if not stored.study.user_attrs["scales"]:
             print("The command as it stands is the yardstick, and scores 0")
             if signal_number := run_here(unfinished(yardstick), workers):
                 return 128 + signal_number
             stored.study.set_user_attr("scales", _scales(yardstick))
+            for job in yardstick:
+                stored.note_modules(job.modules)
         scales = {env_id: Scale(*scale) for env_id, scale in stored.study.user_attrs["scales"].items()}
         print("Yardstick:", ", ".join(f"{scale.zero:.6g} on {env_id}" for env_id, scale in scales.items()))
         if code := search.search(
-            stored, space, lambda point: _moved(yardstick, point, f"{name}-trial"), scales, args.trials, workers
+            stored, space, lambda point: _moved(yardstick, point, f"{name}-trial", typed), scales, args.trials, workers
         ):
             return code
         if not (best := search.best_trial(stored.study)):
@@ -90,7 +106,7 @@ def tune(args: argparse.Namespace) -> int:
     print(f"Best: {search.describe(best, space)}")
     if args.confirm_seeds:
         tag = f"{name}-winner-{best.number}"
-        code = confirm(defaults, _moved(_jobs(args, command, tag, fresh=True), point, tag), args)
+        code = confirm(defaults, _moved(_jobs(args, command, tag, fresh=True), point, tag, typed), args)
     winner = grid.at_point(command, point)
     print(f"\nThe winning command:\n{shlex.join(winner.start + winner.flags)}")
     return code

@@ -1,6 +1,8 @@
 """A folder with the fake training script in it, and ways to watch a sweep over it."""
 
+import atexit
 import contextlib
+import functools
 import json
 import os
 import shlex
@@ -8,42 +10,80 @@ import shutil
 import signal
 import subprocess
 import sys
+import tempfile
 import time
 from pathlib import Path
 
 from made_up_runs import ROOT
+from submitit.core.utils import DelayedSubmission
 
 from benchmark.common.git import git
+from benchmark.launch import attempt, slurm
 from benchmark.reading import synthetic
+
+
+@functools.cache
+def _template():
+    """Made once, since git takes longer than most tests."""
+    scratch = tempfile.TemporaryDirectory()
+    folder = Path(scratch.name)
+    shutil.copy(Path(__file__).with_name("fake_trainer.py"), folder / "dqn.py")
+    shutil.copy(Path(__file__).with_name("fake_alone.py"), folder / "alone.py")
+    (folder / "events").mkdir()
+    for score in [factor * seed for factor in (1, 100, -100) for seed in range(1, 6)]:
+        (folder / "events" / str(score)).write_bytes(synthetic.encode(synthetic.episodes([score] * 10, 1000, 60, 1)))
+    git(folder, "init", "--template=")
+    commit(folder)
+    git(folder, "tag", "--no-sign", "v1")
+    atexit.register(scratch.cleanup)
+    return folder
 
 
 def enter_project(folder, monkeypatch):
     """Makes `folder` the current one, and a repository with dqn.py at the tag v1."""
-    shutil.copy(Path(__file__).with_name("fake_trainer.py"), folder / "dqn.py")
-    shutil.copy(Path(__file__).with_name("fake_short.py"), folder / "short.py")
-    (folder / "events").mkdir()
-    for score in [*range(1, 6), *range(100, 600, 100)]:
-        (folder / "events" / str(score)).write_bytes(synthetic.encode(synthetic.episodes([score] * 10, 1000, 60, 1)))
+    shutil.copytree(_template(), folder, dirs_exist_ok=True)
     monkeypatch.chdir(folder)
     for name in ("WANDB_TAGS", "OMP_NUM_THREADS", "CUDA_VISIBLE_DEVICES"):
         monkeypatch.delenv(name, raising=False)
-    git(folder, "init")
-    commit(folder)
-    git(folder, "tag", "--no-sign", "v1")
+    monkeypatch.setattr(attempt, "POLL_S", 0.02)
     return folder
 
 
-def commit(folder):
-    git(folder, "add", "dqn.py")
+def commit(folder, *files):
+    git(folder, "add", "dqn.py", *files)
     git(folder, "-c", "user.name=test", "-c", "user.email=", "commit", "--no-gpg-sign", "--allow-empty", "-m", "Save")
+
+
+def write_env(folder, factor=1):
+    """The environment `maze:A-v0`, whose rewards come from a second module."""
+    folder.mkdir(exist_ok=True)
+    (folder / "maze.py").write_text("from rewards import FACTOR\n")
+    (folder / "rewards.py").write_text(f"FACTOR = {factor}\n")
+
+
+def fake_slurm(folder, monkeypatch, config=""):
+    """An sbatch that runs nothing. It keeps its scripts as batch-1, batch-2 and so on, and the secrets' variable."""
+    sbatch = 'n=$(($(ls | grep -c ^batch-) + 1)); cp "$1" batch-$n; echo Submitted batch job $n'
+    programs = {"sbatch": f'{sbatch}; printf %s "$CLEANRL_SECRETS" > exported', "scontrol": f"echo '{config}'"}
+    for name, body in (programs | {"squeue": "", "srun": ""}).items():
+        (folder / name).write_text(f"#!/bin/sh\n{body}\n")
+        (folder / name).chmod(0o755)
+    monkeypatch.setenv("PATH", f"{folder}{os.pathsep}{os.environ['PATH']}")
+    monkeypatch.setattr(slurm, "POLL_S", 0)
+
+
+def run_submitted(folder):
+    """Does the nodes' work."""
+    for path in sorted(folder.glob("runs/.sweep/slurm/*_submitted.pkl")):
+        DelayedSubmission.load(path).result()
 
 
 def command(flags=""):
     return ["--command", f"{shlex.quote(sys.executable)} -S dqn.py --events events {flags}"]
 
 
-def short_command(flags=""):
-    return ["--command", f"{shlex.quote(sys.executable)} -S short.py {flags}"]
+def alone_command(flags=""):
+    return ["--command", f"{shlex.quote(sys.executable)} -S alone.py {flags}"]
 
 
 def records(runs="runs"):

@@ -1,14 +1,13 @@
 """A sweep over a grid of flags, and the report that it ends by printing."""
 
-import os
 import shlex
 
 import pytest
 from made_up_runs import call, read, with_verdicts
-from sweep_helpers import enter_project, records, short_command
+from sweep_helpers import alone_command, enter_project, fake_slurm, records, run_submitted
 
 from benchmark import rlops, sweep
-from benchmark.launch import grid, slurm
+from benchmark.launch import grid
 from benchmark.launch.command import Command
 
 
@@ -18,7 +17,7 @@ def project(tmp_path, monkeypatch):
 
 
 def run(*entries, flags="", words=()):
-    return call(sweep.main, *short_command(flags), "--env-ids", "A-v0", "--num-seeds", "1", "--grid", *entries, *words)
+    return call(sweep.main, *alone_command(flags), "--env-ids", "A-v0", "--num-seeds", "1", "--grid", *entries, *words)
 
 
 def printed_report(result):
@@ -31,7 +30,7 @@ def printed_report(result):
 def test_every_combination_runs_once_and_gets_a_column():
     result = run("learning_rate=1e-2,1e-3", "hidden-sizes=8,64 64", flags="--learning-rate 5", words=["--workers", "2"])
     assert (result.code, result.out.splitlines()[0]) == (0, "4 runs (settings: 4, environments: 1, seeds: 1)")
-    assert "short (learning-rate=1e-3, hidden-sizes=64 64) on A-v0, seed 1: finished" in result.out
+    assert "alone (learning-rate=1e-3, hidden-sizes=64 64) on A-v0, seed 1: finished" in result.out
     assert read(printed_report(result), ".csv").splitlines() == [
         ',"learning_rate=0.001, hidden_sizes=8","learning_rate=0.001, hidden_sizes=64 64",'
         '"learning_rate=0.01, hidden_sizes=8","learning_rate=0.01, hidden_sizes=64 64"',
@@ -60,7 +59,7 @@ def test_a_setting_whose_runs_fail_keeps_its_column():
 
 
 def test_a_value_takes_the_place_of_the_commands_own():
-    command = Command.parse("short.py --hidden_sizes 1 2 --no-autotune --gate=x --v-min=0")
+    command = Command.parse("alone.py --hidden_sizes 1 2 --no-autotune --gate=x --v-min=0")
     point = (("hidden-sizes", "3 4"), ("autotune", "true"), ("v-min", "-1e3"))
     assert grid.at_point(command, point).flags == ["--gate=x", "--hidden-sizes", "3", "4", "--autotune", "--v-min=-1e3"]
 
@@ -74,7 +73,7 @@ def test_without_workers_only_commands_go_to_the_output():
 @pytest.mark.parametrize(
     ("entries", "flags", "cause"),
     [
-        (["lerning-rate=1,2"], "", "short.py has no flag --lerning-rate; did you mean --learning-rate?"),
+        (["lerning-rate=1,2"], "", "alone.py has no flag --lerning-rate; did you mean --learning-rate?"),
         (["learning-rate=1,2"], "--total-timestep 5", "did you mean --total-timesteps?"),
         (["learning-rate"], "", "a flag's name and its values"),
         (["learning-rate=1,,2"], "", "an empty value"),
@@ -90,16 +89,9 @@ def test_bad_input_fails_once_before_anything_runs(project, entries, flags, caus
 
 
 def test_on_slurm_the_grid_is_one_array_whose_tasks_run_its_points(project, monkeypatch):
-    from submitit.core.utils import DelayedSubmission
-
-    for name, body in {"sbatch": 'cp "$1" batch; echo Submitted batch job 7', "squeue": "", "srun": ""}.items():
-        (project / name).write_text(f"#!/bin/sh\n{body}\n")
-        (project / name).chmod(0o755)
-    monkeypatch.setenv("PATH", f"{project}{os.pathsep}{os.environ['PATH']}")
-    monkeypatch.setattr(slurm, "POLL_S", 0)
+    fake_slurm(project, monkeypatch)
     run("learning-rate=0.1,0.01", words=["--slurm"])
-    assert "#SBATCH --array=0-1%2" in (project / "batch").read_text()
-    for path in sorted(project.glob("runs/.sweep/slurm/*_submitted.pkl")):
-        DelayedSubmission.load(path).result()
+    assert "#SBATCH --array=0-1%2" in (project / "batch-1").read_text()
+    run_submitted(project)
     assert sorted(record["config"]["learning_rate"] for record in records()) == [0.01, 0.1]
     assert run("learning-rate=0.1,0.01", words=["--slurm"]).code == 0

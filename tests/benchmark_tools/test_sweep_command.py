@@ -6,12 +6,23 @@ from pathlib import Path
 
 import pytest
 from made_up_runs import call, report
-from sweep_helpers import background_sweep, command, commit, enter_project, records, statuses, wait_until
+from sweep_helpers import (
+    alone_command,
+    background_sweep,
+    command,
+    commit,
+    enter_project,
+    fake_slurm,
+    records,
+    statuses,
+    wait_until,
+    write_env,
+)
 
 from benchmark import sweep
 from benchmark.common import machine
 from benchmark.common.git import git
-from benchmark.launch import slurm
+from benchmark.launch import code
 from benchmark.launch.command import Command
 
 TWO_RUNS = ["--env-ids", "A-v0", "--num-seeds", "2"]
@@ -74,6 +85,51 @@ def test_a_second_sweep_runs_only_what_is_new(project):
     assert runs_after() == 7
     (project / "dqn.py").write_text((project / "dqn.py").read_text() + "# edited\n")
     assert runs_after() == 9
+
+
+def test_an_edit_to_a_module_that_the_runs_imported_makes_them_afresh(project):
+    words = ["--env-ids", "maze:A-v0", "A-v0", "--tags", "new"]
+    write_env(project)
+    assert run(*words).code == 0
+    assert "4 finished already" in run(*words).out
+    write_env(project, -1)
+    result = run(*words)
+    assert "rewards.py has changed" in result.out and "2 finished already, 0 to resume, 2 to start" in result.out
+    assert "maze:A-v0    -150.00 ± 50.00" in report(project / "runs", filters=["dqn?tag=new"]).out
+
+
+def test_a_run_that_names_a_module_resumes_unless_the_module_has_changed(project):
+    def starts_after_a_sweep():
+        assert run("--env-ids", "maze:A-v0", "--start-seed", "2", "--num-seeds", "1", flags="--fail-while dqn.py").code
+        return [len(record["starts"]) for record in records()]
+
+    write_env(project)
+    assert [starts_after_a_sweep(), starts_after_a_sweep()] == [[1], [2]]
+    write_env(project, -1)
+    assert starts_after_a_sweep() == [2, 1]
+
+
+def test_the_named_module_counts_for_a_script_that_records_none(project):
+    words = [*alone_command(), "--env-ids", "maze:A-v0", "--num-seeds", "1"]
+    write_env(project)
+    assert [call(sweep.main, *words).code for _ in range(2)] + [len(records())] == [0, 0, 1]
+    (project / "maze.py").write_text("# edited\n")
+    assert (call(sweep.main, *words).code, len(records())) == (0, 2)
+
+
+def test_a_module_that_is_gone_counts_unless_a_library_generated_it(project):
+    assert code.changed_module({"../generated.py": "0"}, [project]) is None
+    assert code.changed_module({"maze.py": "0"}, [project]) == "maze.py"
+
+
+def test_the_runtime_is_part_of_a_script_that_imports_it(project):
+    (project / "runtime").mkdir()
+    (project / "importer.py").write_text("import cleanrl_scripts.runtime.script\n")
+    digests = []
+    for text in ("", "# edited\n"):
+        (project / "runtime" / "beside.py").write_text(text)
+        digests.append([code.script_digest(project / name) for name in ("importer.py", "dqn.py")])
+    assert [before == after for before, after in zip(*digests, strict=True)] == [False, True]
 
 
 def test_failures_are_named_and_retried(project):
@@ -221,12 +277,7 @@ def test_slurm_is_refused_where_there_is_none(monkeypatch):
 
 
 def test_slurm_gets_one_array_with_the_options(project, monkeypatch):
-    programs = {"sbatch": 'cp "$1" batch; echo Submitted batch job 7', "squeue": "", "srun": ""}
-    for name, body in programs.items():
-        (project / name).write_text(f"#!/bin/sh\n{body}\n")
-        (project / name).chmod(0o755)
-    monkeypatch.setenv("PATH", f"{project}{os.pathsep}{os.environ['PATH']}")
-    monkeypatch.setattr(slurm, "POLL_S", 0)
+    fake_slurm(project, monkeypatch)
     options = {
         "partition": "gpu",
         "time": 30,
@@ -241,9 +292,27 @@ def test_slurm_gets_one_array_with_the_options(project, monkeypatch):
         *(f"--slurm-{name}={value}" for name, value in options.items()),
         flags="--exp-name 'a\necho hi'",
     )
-    lines = set((project / "batch").read_text().splitlines())
+    lines = set((project / "batch-1").read_text().splitlines())
     expected = ["array=0-1%1", "partition=gpu", "time=30", "cpus-per-task=4", "mem=16G", "gpus-per-node=1", "qos=low"]
     assert {f"#SBATCH --{option}" for option in expected} <= lines
     (srun,) = (line for line in lines if line and not line.startswith(("#", "export SUBMITIT")))
     assert (" --cpus-per-task=4 " in srun, "#SBATCH --job-name=a_echo_hi" in lines) == (True, True)
     assert result.code == 1, "jobs that leave the queue without a run have failed"
+
+
+@pytest.mark.parametrize(
+    ("config", "seeds", "arrays"),
+    [
+        ("", 1003, ["0-1000%4", "0-1%2"]),
+        ("MaxArraySize            = 3", 8, ["0-2%3", "0-2%3", "0-1%2"]),
+        ("MaxArraySize = 9\nSchedulerParameters = max_array_tasks=2", 4, ["0-1%2", "0-1%2"]),
+    ],
+)
+def test_a_sweep_too_large_for_one_array_becomes_a_chain_of_them(project, monkeypatch, config, seeds, arrays):
+    fake_slurm(project, monkeypatch, config)
+    run("--num-seeds", seeds, "--slurm", "--workers", "4")
+    for number, array in enumerate(arrays, 1):
+        lines = (project / f"batch-{number}").read_text().splitlines()
+        assert f"#SBATCH --array={array}" in lines
+        assert (f"#SBATCH --dependency=afterany:{number - 1}" in lines) == (number > 1)
+    assert len({path.read_text() for path in project.glob("runs/.sweep/*.slurm")}) == seeds

@@ -3,7 +3,6 @@
 import json
 import os
 import pty
-import shlex
 import signal
 import subprocess
 import sys
@@ -13,11 +12,11 @@ from pathlib import Path
 import psutil
 import pytest
 from filelock import FileLock
-from made_up_runs import ROOT, call, report
-from sweep_helpers import background_sweep, command, enter_project, records, short_command, statuses, wait_until
+from made_up_runs import call, report
+from sweep_helpers import alone_command, background_sweep, command, enter_project, records, statuses, wait_until
 
 from benchmark import sweep
-from benchmark.common import machine
+from benchmark.common import layout, machine
 from benchmark.launch import processes
 
 ONE_RUN = ["--env-ids", "A-v0", "--num-seeds", "1"]
@@ -94,7 +93,7 @@ def test_on_windows_only_a_second_request_kills(monkeypatch):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("words", "claimed"), [(command, True), (short_command, True), (command, False)])
+@pytest.mark.parametrize(("words", "claimed"), [(command, True), (alone_command, True), (command, False)])
 def test_a_run_that_outlived_its_sweep_is_waited_for(project, words, claimed):
     words = [*words("--gate gate"), *ONE_RUN]
     with background_sweep(*words) as first:
@@ -138,8 +137,8 @@ def test_a_run_that_was_resumed_by_hand_is_waited_for(project):
 
 
 @pytest.mark.slow
-def test_an_unfinished_short_script_starts_over(project):
-    words = [*short_command("--gate gate"), *ONE_RUN, "--tags", "new"]
+def test_an_unfinished_script_without_the_runtime_starts_over(project):
+    words = [*alone_command("--gate gate"), *ONE_RUN, "--tags", "new"]
     with background_sweep(*words) as process:
         wait_until(lambda: statuses() == ["running"])
         process.terminate()
@@ -149,18 +148,28 @@ def test_an_unfinished_short_script_starts_over(project):
     assert (result.code, "0 to resume, 1 to start" in result.out) == (0, True)
     assert sorted(statuses()) == ["finished", "running"]
     assert "1 finished already" in call(sweep.main, *words).out
-    result = report(project / "runs", filters=["short?tag=new"])
+    result = report(project / "runs", filters=["alone?tag=new"])
     assert "A-v0         60.10 ± 0.00" in result.out
     assert "the newer" in result.json["left_out"][0]["reason"]
 
 
-@pytest.mark.slow
-def test_a_real_short_script_is_swept_and_reported(project):
-    script = shlex.quote(str(ROOT / "cleanrl_scripts" / "short" / "dqn.py"))
-    text = f"{script} --total-timesteps 400 --learning-starts 380"
-    assert call(sweep.main, "--command", text, *ONE_RUN, "--env-ids", "CartPole-v1", "--tags", "new").code == 0
-    result = report(project / "runs", filters=["dqn?tag=new"])
-    assert (result.code, result.json["left_out"], result.json["iqm"][0]["environments"]) == (0, [], 1)
+def test_on_windows_a_record_waits_for_its_reader_and_a_reader_for_its_writer(project, monkeypatch):
+    def refused_twice(method):
+        refusals = [PermissionError("in use by another process")] * 2
+
+        def attempt(*arguments):
+            if refusals:
+                raise refusals.pop()
+            return method(*arguments)
+
+        return attempt
+
+    monkeypatch.setattr(machine, "WINDOWS", True)
+    monkeypatch.setattr(layout, "RETRY_S", 0)
+    for name in ("replace", "read_bytes"):
+        monkeypatch.setattr(Path, name, refused_twice(getattr(Path, name)))
+    layout.write_json(project / "run.json", {"status": "finished"})
+    assert layout.read_json(project / "run.json") == {"status": "finished"}
 
 
 def test_a_run_json_without_a_status_is_named_and_not_trained_again():

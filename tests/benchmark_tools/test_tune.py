@@ -14,10 +14,22 @@ import pytest
 from filelock import FileLock
 from made_up_runs import call, with_verdicts
 from optuna.distributions import CategoricalDistribution, FloatDistribution, IntDistribution
-from sweep_helpers import background_sweep, enter_project, records, short_command, statuses, wait_until
+from optuna.trial import TrialState
+from sweep_helpers import (
+    alone_command,
+    background_sweep,
+    command,
+    enter_project,
+    records,
+    statuses,
+    wait_until,
+    write_env,
+)
 
 from benchmark import tune
+from benchmark.launch.grid import parse_entries
 from benchmark.tuning import store
+from benchmark.tuning.crashes import without_crashes
 from benchmark.tuning.scores import Scale
 from benchmark.tuning.space import parse_space
 
@@ -30,11 +42,11 @@ def project(tmp_path, monkeypatch):
 
 
 def run(*words, flags=""):
-    return with_verdicts(call(tune.main, *short_command(flags), *SMALL, *words), "figures/tune")
+    return with_verdicts(call(tune.main, *alone_command(flags), *SMALL, *words), "figures/tune")
 
 
-def study(path="runs/short.db"):
-    return optuna.load_study(study_name="short", storage=store.url(Path(path).absolute()))
+def study(path="runs/alone.db"):
+    return optuna.load_study(study_name="alone", storage=store.url(Path(path).absolute()))
 
 
 def states():
@@ -42,14 +54,15 @@ def states():
 
 
 def test_the_three_kinds_of_space():
-    entries = ["a=log:1e-4:1e-2", "b=-1:0.5", "c=1:10", "d_e=log:10:1000", "f=8,64 64", "g=True,False"]
-    assert parse_space(entries) == {
+    entries = ["a=log:1e-4:1e-2", "b=-1:0.5", "c=1:10", "d_e=log:10:1000", "f=8,64 64", "g=True,False", "h=0:1"]
+    assert parse_space(parse_entries("--space", entries, ""), {"c": "INT", "h": "{None}|FLOAT"}) == {
         "a": FloatDistribution(1e-4, 1e-2, log=True),
         "b": FloatDistribution(-1, 0.5),
         "c": IntDistribution(1, 10),
         "d-e": IntDistribution(10, 1000, log=True),
         "f": CategoricalDistribution(["8", "64 64"]),
         "g": CategoricalDistribution(["True", "False"]),
+        "h": FloatDistribution(0, 1),
     }
 
 
@@ -63,14 +76,14 @@ def test_a_score_rises_with_the_return_and_is_bounded(zero):
 def test_a_search_ends_with_a_verdict_on_fresh_seeds_and_the_winning_command(project):
     words = ["--env-ids", "A-v0", "Big-v0", "--trials", "4", "--workers", "2", "--runs-dir", "my runs?%20"]
     result = run(*words, "--confirm-seeds", "5", "--check", "--space", "hidden-sizes=4,8 8")
-    trials = study("my runs?%20/short.db").trials
+    trials = study("my runs?%20/alone.db").trials
     for trial in trials:
         gain = 40 - 20 * abs(math.log10(trial.params["learning-rate"]) + 2)
         assert trial.value == pytest.approx(gain / (abs(gain) + 60.1), abs=1e-4), "the large returns count no more"
     best = max(trials, key=lambda trial: trial.value)
     rate, sizes = best.params["learning-rate"], best.params["hidden-sizes"].split()
     assert shlex.split(result.out.splitlines()[-1])[2:] == [
-        "short.py",
+        "alone.py",
         "--learning-rate",
         f"{rate:.6g}",
         "--hidden-sizes",
@@ -86,7 +99,7 @@ def test_a_search_ends_with_a_verdict_on_fresh_seeds_and_the_winning_command(pro
         "--space",
         "hidden-sizes=4,8 8",
         "--baseline-command",
-        short_command("--learning-rate 0.01")[1],
+        alone_command("--learning-rate 0.01")[1],
     )
     assert again.entry["A-v0", "return"]["baseline_values"] == pytest.approx([100.2, 100.3])
     assert len(records("my runs?%20")) == count + 4
@@ -95,21 +108,21 @@ def test_a_search_ends_with_a_verdict_on_fresh_seeds_and_the_winning_command(pro
 @pytest.mark.slow
 def test_a_poor_trial_is_stopped_mid_run_and_one_that_diverges_is_recorded(project, monkeypatch):
     monkeypatch.setattr(store, "STARTUP_TRIALS", 1)
-    words = [*short_command(), *SMALL[:-1], "learning-rate=log:1e-9:100", "gate=never,short.py"]
+    words = [*alone_command(), *SMALL[:-1], "learning-rate=log:1e-9:100", "gate=never,alone.py"]
     hold_to = store.Store.hold_to
 
     def hold_and_enqueue(self, definition):
         hold_to(self, definition)
-        for rate, gate in [(0.01, "short.py"), (1e-8, "never"), (50, "short.py"), (0.01, "short.py")]:
+        for rate, gate in [(0.01, "alone.py"), (1e-8, "never"), (50, "alone.py"), (0.01, "alone.py")]:
             self.study.enqueue_trial({"learning-rate": rate, "gate": gate})
 
     monkeypatch.setattr(store.Store, "hold_to", hold_and_enqueue)
     result = call(tune.main, *words, "--trials", "4")
     good, poor, diverged, _ = study().trials
-    assert (result.code, states()) == (0, ["COMPLETE", "PRUNED", "COMPLETE", "COMPLETE"])
+    assert (result.code, states()) == (0, ["COMPLETE", "PRUNED", "FAIL", "COMPLETE"])
     assert (list(good.intermediate_values), list(poor.intermediate_values)) == ([0, 1, 2], [0])
     assert [record["status"] for record in records() if record["config"]["gate"] == "never"] == ["running"]
-    assert (diverged.value, "non-finite loss" in diverged.user_attrs["failure"]) == (-1, True)
+    assert (diverged.value, "non-finite loss" in diverged.user_attrs["failure"]) == (None, True)
     assert "--learning-rate 0.01 " in result.out.splitlines()[-1]
 
 
@@ -119,7 +132,7 @@ def test_a_search_carries_on_after_a_kill_and_opens_in_optuna(project, send, num
     (project / "gate").touch()
     assert run("--trials", "1", flags="--gate gate").code == 0
     (project / "gate").unlink()
-    with background_sweep(*short_command("--gate gate"), *SMALL, "--trials", "3", module="benchmark.tune") as process:
+    with background_sweep(*alone_command("--gate gate"), *SMALL, "--trials", "3", module="benchmark.tune") as process:
         wait_until(lambda: "running" in statuses() and study().trials[1].intermediate_values)
         send(process.pid, number)
         assert process.wait(120) in (-number, 128 + number)
@@ -130,7 +143,7 @@ def test_a_search_carries_on_after_a_kill_and_opens_in_optuna(project, send, num
     assert "Trials: 1 finished already, 1 to resume, 1 to start" in result.out
     assert len({trial.params["learning-rate"] for trial in study().trials}) == 3
     if number == signal.SIGKILL:
-        words = ["trials", "--storage", "sqlite:///runs/short.db", "--study-name", "short", "--format", "json"]
+        words = ["trials", "--storage", "sqlite:///runs/alone.db", "--study-name", "alone", "--format", "json"]
         listed = subprocess.check_output([Path(sys.executable).with_name("optuna"), *words])
         assert [trial["number"] for trial in json.loads(listed)] == [0, 1, 2]
 
@@ -143,17 +156,63 @@ def test_a_study_takes_no_trials_of_another_question(project):
         (["--space", "autotune=True,False"], "another --space"),
     ]:
         assert cause in run(*words).err
-    with FileLock(project / "runs" / ".short.db.lock"):
+    with FileLock(project / "runs" / ".alone.db.lock"):
         assert "another search is using" in run().err
-    (project / "short.py").write_text((project / "short.py").read_text() + "# edited\n")
+    (project / "alone.py").write_text((project / "alone.py").read_text() + "# edited\n")
     assert "another text of the script; name a new one with --study" in run().err
     assert (run("--trials", "1", "--study", "second").code, states()) == (0, ["COMPLETE"])
 
 
+def test_a_study_takes_no_trials_after_an_edit_to_a_module(project):
+    words = [*command(), *SMALL[:-1], "note=a,b", "--env-ids", "maze:A-v0", "--trials", "1"]
+    write_env(project)
+    assert call(tune.main, *words).code == 0
+    write_env(project, -1)
+    assert "another text of rewards.py; name a new one with --study" in call(tune.main, *words).err
+
+
+SPACE = {"x": FloatDistribution(0, 1)}
+
+
+def add_trial(stored, x, value, state=TrialState.COMPLETE, **attributes):
+    facts = {"params": {"x": x}, "distributions": SPACE, "user_attrs": attributes}
+    marks = {} if attributes else dict.fromkeys(range(3), value)
+    stored.study.add_trial(optuna.create_trial(state=state, value=value, intermediate_values=marks, **facts))
+
+
+def prunings(stored, values):
+    trial, found = stored.ask(SPACE), []
+    for step, value in enumerate(values):
+        trial.report(value, step)
+        found.append(trial.should_prune())
+    return found
+
+
+@pytest.mark.parametrize(("state", "value"), [(TrialState.FAIL, None), (TrialState.COMPLETE, -1)], ids=["now", "0.1"])
+def test_crashes_do_not_start_the_pruner_and_it_judges_a_trials_best(project, state, value):
+    stored = store.Store(project / "x.db", "x", 0, prune=True)
+    for _ in range(4):
+        add_trial(stored, 0.9, value, state, failure="it crashed")
+    add_trial(stored, 0.1, 200)
+    assert prunings(stored, [10]) == [False]
+    for _ in range(4):
+        add_trial(stored, 0.1, 200)
+    assert (prunings(stored, [10]), prunings(stored, [210, 10, 10])) == ([True], [False] * 3)
+
+
+def test_the_sampler_keeps_away_from_crashes(project):
+    stored = store.Store(project / "x.db", "x", 0, prune=True)
+    for step in range(10):
+        add_trial(stored, 0.5 + step / 20, None, TrialState.FAIL, failure="it crashed")
+        add_trial(stored, step / 20, step, TrialState.PRUNED)
+    draws = [without_crashes(stored.study).ask(SPACE).params["x"] for _ in range(20)]
+    assert max(draws) < 0.7
+
+
 @pytest.mark.slow
 def test_a_search_that_cannot_go_on_says_why(project):
-    assert "--command as it stands, but short on A-v0, seed 1: failed" in run(flags="--learning-rate 9").err
-    assert "no trial finished" in call(tune.main, *short_command(), *SMALL[:-1], "learning-rate=2:9", "--trials", 1).err
+    assert "--command as it stands, but alone on A-v0, seed 1: failed" in run(flags="--learning-rate 9").err
+    assert "no trial finished" in call(tune.main, *alone_command(), *SMALL[:-1], "learning-rate=2:9", "--trials", 1).err
     (project / "runs" / "broken.db").write_text("not a database" * 100)
     assert "cannot open" in run("--study", "broken").err
 

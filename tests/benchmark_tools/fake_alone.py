@@ -1,4 +1,4 @@
-"""Stands in for a short script: its small run.json, no checkpoint and no --resume, and no imports to wait for.
+"""Stands in for a script without the runtime: a small run.json, no --resume, and no imports to wait for.
 
 Its return is best at a learning rate of 0.01, and a thousand times larger on Big-v0. Above 1 it diverges.
 While the file that --gate names is absent, a run hangs at three quarters of its steps.
