@@ -5,15 +5,18 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
-from urllib.parse import parse_qs
+from urllib.parse import parse_qs, quote, urlencode
+
+from cleanrl_scripts.runtime.flags.secrets import without_secrets
 
 from ..common import atari
 from ..common.cli import UsageError
-from ..common.settings import literal, spell, typed
+from ..common.settings import hidden, literal, spell, typed
 from ..common.tables import FORMULA
 from .runs import Run, lookup
 
 RETURN = "charts/episodic_return"
+READABLE = ' ,:/@<>"{}[]'  # what need not be escaped in a filter
 HEAD_KEYS = {
     "we": "entity",
     "wpn": "project",
@@ -70,7 +73,8 @@ def _query(text: str) -> dict[str, list[str]]:
     try:
         return parse_qs(text.partition("?")[2].strip("&"), keep_blank_values=True, strict_parsing=True)
     except ValueError:
-        raise UsageError(f"cannot read the filter {text!r}: write it as NAME?key=value&key=value") from None
+        shown = without_secrets(text)
+        raise UsageError(f"cannot read the filter {shown!r}: write it as NAME?key=value&key=value") from None
 
 
 def _head(text: str) -> dict[str, Any]:
@@ -85,7 +89,10 @@ def _head(text: str) -> dict[str, Any]:
 
 
 def _experiment(text: str, head: dict[str, Any], env_ids: Sequence[str]) -> Experiment:
-    name, query = text.partition("?")[0], _query(text)
+    name, typed_query = text.partition("?")[0], _query(text)
+    query = {key: values if key in ("cl", "tag") else hidden(key, values) for key, values in typed_query.items()}
+    if query != typed_query:  # Runs are matched without their secrets, and the filter's text becomes a label.
+        text = f"{name}?{urlencode(query, doseq=True, safe=READABLE, quote_via=quote)}"
     if not name:
         raise UsageError(f"{text!r} names no experiment; a second head needs a --filters of its own")
     # In a label \n breaks the line, unless it starts a command such as \nu in a formula.

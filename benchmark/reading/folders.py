@@ -9,15 +9,17 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from cleanrl_scripts.runtime.flags.secrets import without_secrets
+from cleanrl_scripts.runtime.storage.formats import FORMAT
+
 from ..common import atari
 from ..common.cli import UsageError
-from ..common.layout import RUN_NAME, SWEEP_FILE, SWEEP_FOLDER, is_number, loosely, read_json
-from ..common.settings import literal
+from ..common.layout import RUN_NAME, SWEEP_FILE, SWEEP_FOLDER, as_number, is_number, loosely, modules_of, read_json
+from ..common.settings import hidden_config, literal
 from .events import EventLog, read_events
 from .filters import Experiment
 from .runs import FINAL_SHARE, History, Run, UnreadableRun
 
-FORMAT = 1
 UNREADABLE = "its run.json is unreadable"
 RUN_JSON_TYPES: dict[str, Any] = {"config": dict, "tags": list, "status": str}
 JOB_TYPES = RUN_JSON_TYPES | {"planned": int | float}
@@ -74,7 +76,9 @@ def _walk(root: Path) -> Iterator[Run]:
 
 
 def read_run(folder: Path) -> Run:
-    return _our_run(folder) if os.path.lexists(folder / "run.json") else _cleanrl_run(folder)
+    run = _our_run(folder) if os.path.lexists(folder / "run.json") else _cleanrl_run(folder)
+    run.config = hidden_config(run.config)
+    return run
 
 
 def _event_files(folder: Path) -> list[Path]:
@@ -90,14 +94,14 @@ def _jobs_without_a_run(folder: Path) -> Iterator[Run]:
         if wrong := _wrong_field(job, JOB_TYPES):
             raise UsageError(f"{path} has {wrong}; mend it or delete it")
         problem = f"its sweep job left no run ({job['status']})"
-        yield Run(path.stem, str(path), job["config"], job["tags"], job["planned"], problem)
+        yield Run(path.stem, str(path), hidden_config(job["config"]), job["tags"], job["planned"], problem)
 
 
 def _wrong_field(stored: dict[str, Any], types: dict[str, Any]) -> str:
     for key, kind in types.items():
         value = stored.get(key)
         if not (is_number(value) if isinstance(0, kind) else isinstance(value, kind)):
-            return f"no valid {key}" + (f" ({json.dumps(value)[:40]})" if key in stored else "")
+            return f"no valid {key}" + (f" ({without_secrets(json.dumps(value))[:40]})" if key in stored else "")
     return ""
 
 
@@ -118,24 +122,32 @@ def _from_name(folder: Path) -> Run:
 
 def _our_run(folder: Path) -> Run:
     run, stored = _from_name(folder), read_json(folder / "run.json")
+    stored |= {key: as_number(stored[key]) for key in ("format", *FINISHED_TYPES) if key in stored}
     run.ours, types = True, RUN_JSON_TYPES | (FINISHED_TYPES if stored.get("status") == "finished" else {})
     if isinstance(stored.get("config"), dict) and isinstance(stored.get("tags"), list):
         run.config, run.tags = run.config | stored["config"], [str(tag) for tag in stored["tags"]]
     if not stored:
         run.problem = UNREADABLE
-    elif is_number(stored.get("format")) and stored["format"] != FORMAT:
-        run.problem = f"its run.json has format {stored['format']}, and this version reads {FORMAT}"
+    elif is_number(stored.get("format")) and stored["format"] not in range(1, FORMAT + 1):
+        run.problem = f"its run.json has format {stored['format']}, and this version reads 1 to {FORMAT}"
     elif wrong := _wrong_field(stored, {"format": int} | types):
         run.problem = f"its run.json has {wrong}"
     elif stored["status"] != "finished":
         run.problem = f"its status is {stored['status']}"
     else:
-        run.read = partial(_our_history, run, stored["global_step"], stored["runtime_s"])
+        run.read = partial(_our_history, run, stored)
+    run.code = _code(stored)
     if isinstance(stored.get("versions"), dict):
         run.versions |= {key: str(value) for key, value in stored["versions"].items()}
     if stored.get("device"):
         run.hardware["device"] = str(stored["device"])
     return run
+
+
+def _code(stored: dict[str, Any]) -> dict[str, str]:
+    digests = {key: stored[key] for key in ("algorithm", "runtime") if stored.get(key)}
+    digests |= {f"module {name}": module["sha256"] for name, module in modules_of(stored).items()}
+    return {name: str(digest)[:12] for name, digest in digests.items()}
 
 
 def _cleanrl_run(folder: Path) -> Run:
@@ -168,16 +180,18 @@ def _events(run: Run, metric: str, head_only: bool = False) -> EventLog:
     return log
 
 
-def _our_history(run: Run, final_step: int, runtime_s: float, metric: str, xaxis: str) -> History:
-    log = _events(run, metric)
+def _our_history(run: Run, stored: dict[str, Any], metric: str, xaxis: str) -> History:
+    log, final_step = _events(run, metric), stored["global_step"]
+    if metric.startswith("eval/") and stored.get("eval_cut"):
+        run.warnings.append(f"{stored['eval_cut']} of its evaluation's episodes were cut at --eval-max-steps")
     if log.last_step <= (1 - FINAL_SHARE) * final_step:
         raise UnreadableRun(f"its events end at step {log.last_step:,} of {final_step:,}")
-    return History(log.curve, final_step, runtime_s)
+    return History(log.curve, final_step, stored["runtime_s"])
 
 
 def _cleanrl_history(run: Run, metric: str, xaxis: str) -> History:
     """CleanRL stores no status. A run that finished has logged something within 100 steps or 2% of its budget."""
-    log, budget = _events(run, metric), run.config.get("total_timesteps")
-    if isinstance(budget, int | float) and log.last_step < budget - max(100, 0.02 * budget):
+    log, budget = _events(run, metric), run.budget
+    if budget is not None and log.last_step < budget - max(100, 0.02 * budget):
         raise UnreadableRun(f"it is unfinished: its events end at step {log.last_step:,} of {budget:,}")
     return History(log.curve, log.last_step, log.duration)

@@ -11,7 +11,7 @@ from ..common.cli import UsageError
 from ..common.settings import BOOKKEEPING, spell
 from ..common.tables import plain
 from .filters import Experiment
-from .runs import Result, Run, UnreadableRun, lookup
+from .runs import SAME_BUDGET, Result, Run, UnreadableRun, lookup
 
 
 class Source(Protocol):
@@ -29,7 +29,7 @@ class Source(Protocol):
 class LeftOut(NamedTuple):
     run: Run
     reason: str
-    replaced: bool  # A later run of its seed counts in its place, so nothing is missing.
+    replaced: bool  # A later run of its seed, or the longer runs, count in its place. So nothing is missing.
 
 
 @dataclass
@@ -43,7 +43,7 @@ class Group:
     @property
     def seeds(self) -> set[str]:
         """Every seed that was tried, with whatever outcome."""
-        runs = [result.run for result in self.results] + [entry.run for entry in self.left_out]
+        runs = [result.run for result in self.results] + [entry.run for entry in self.left_out if not entry.replaced]
         return {run.seed for run in runs if run.seed}
 
 
@@ -76,22 +76,46 @@ def _by_task(experiment: Experiment, runs: list[Run]) -> dict[str, list[Run]]:
 
 
 def _group(experiment: Experiment, env_id: str, runs: list[Run], metric: int) -> Group:
-    """A seed counts once, by its newest finished run: repeats of a seed are not independent evidence."""
-    group = Group(env_id)
+    """Only the runs of the largest budget count, so that a smoke test displaces nothing and lowers no mean.
+
+    Among those a seed counts once, by its newest finished run: repeats of a seed are not independent evidence.
+    """
+    results, problems = {}, {}
+    for run in runs:
+        try:
+            results[run] = Result.of(run, experiment.metrics[metric], experiment.xaxis)
+        except UnreadableRun as error:
+            problems[run] = str(error)
+    group, longest = Group(env_id), max((result.budget for result in results.values()), default=0)
     for run in sorted(runs, key=lambda run: (int(run.started), not run.problem, run.name), reverse=True):
         newer = next((result.run for result in group.results if run.seed and result.run.seed == run.seed), None)
-        if newer:
-            reason = f"{run.problem or 'its seed is repeated'}; the newer {newer.name} counts"
-            if not run.problem and (keys := " ".join(_differing_settings(run, newer))):
-                reason += f", but they differ in {keys}: --group-by {keys} keeps them apart"
+        if reason := _too_short(run, results.get(run), longest):
             group.left_out.append(LeftOut(run, reason, replaced=True))
-            continue
-        try:
-            group.results.append(Result.of(run, experiment.metrics[metric], experiment.xaxis))
-        except UnreadableRun as error:
-            group.left_out.append(LeftOut(run, str(error), replaced=False))
+        elif newer:
+            group.left_out.append(LeftOut(run, _why_replaced(run, newer), replaced=True))
+        elif run in problems:
+            group.left_out.append(LeftOut(run, problems[run], replaced=False))
+        else:
+            group.results.append(results[run])
     group.results.sort(key=lambda result: (len(result.run.seed or ""), result.run.seed or ""))
     return group
+
+
+def _too_short(run: Run, result: Result | None, longest: float) -> str:
+    """A run that states no budget is known only by its last logged step, which varies much more."""
+    if run.budget is not None and run.budget * SAME_BUDGET < longest:
+        advice = "--group-by total_timesteps shows both"
+        return f"its budget is {run.budget:,.0f} steps, and the runs of {longest:,.0f} count; {advice}"
+    if run.budget is None and result and 2 * result.budget < longest:
+        return f"it ends at step {result.budget:,.0f}, and the runs of {longest:,.0f} count"
+    return ""
+
+
+def _why_replaced(run: Run, newer: Run) -> str:
+    reason = f"{run.problem or 'its seed is repeated'}; the newer {newer.name} counts"
+    if not run.problem and (keys := " ".join(_differing_settings(run, newer))):
+        reason += f", but they differ in {keys}: --group-by {keys} keeps them apart"
+    return reason
 
 
 def _differing_settings(run: Run, other: Run) -> list[str]:

@@ -6,9 +6,12 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from cleanrl_scripts.runtime.stored import AS_MADE, as_made
+from cleanrl_scripts.runtime.storage.formats import as_made
+
+from ..common.layout import as_number, is_number
 
 FINAL_SHARE = 0.1  # A run's score is its mean over this last share of its steps.
+SAME_BUDGET = 1.02  # A run's last step depends on its number of environments, and on when it last logged.
 
 
 class Curve(NamedTuple):
@@ -54,10 +57,17 @@ class Run:
     warnings: list[str] = field(default_factory=list)
     read: Callable[[str, str], History] | None = None  # takes the metric and the x axis
     ours: bool = False  # made by one of our scripts, so that a flag which it lacks is one that came later
+    code: dict[str, str] = field(default_factory=dict)  # digests of its algorithm, its runtime and its local modules
+
+    @property
+    def budget(self) -> float | None:
+        """The steps that it was to take, if it says."""
+        planned = as_number(self.config.get("total_timesteps"))
+        return planned if is_number(planned) else None
 
     def setting(self, key: str) -> Any:
         """The value that the run was made with, even if its script did not have that flag yet."""
-        return AS_MADE[key] if self.predates(key) else lookup(self.config, key)
+        return as_made(self.config)[key] if self.predates(key) else lookup(self.config, key)
 
     def predates(self, key: str) -> bool:
         return self.ours and key in as_made(self.config)
@@ -92,9 +102,7 @@ class Result:
             raise UnreadableRun(f"its final {metric} is not finite")
         finite = np.isfinite(values)
         curve = Curve(steps[finite], seconds[finite], values[finite])
-        planned = run.config.get("total_timesteps")
-        budget = planned if isinstance(planned, int | float) else final_step
-        return cls(run, curve, float(final.mean()), runtime_s, budget)
+        return cls(run, curve, float(final.mean()), runtime_s, run.budget or final_step)
 
 
 def lookup(config: Mapping[str, Any], key: str) -> Any:

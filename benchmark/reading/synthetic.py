@@ -8,6 +8,8 @@ from typing import Any
 import numpy as np
 from tensorboard.compat.proto.event_pb2 import Event
 
+from cleanrl_scripts.runtime.storage.formats import FORMAT
+
 from .events import checksums
 
 
@@ -47,6 +49,6 @@ def write_run(runs_dir: Path, config: dict[str, Any], events: bytes, started: in
     folder = runs_dir / name
     folder.mkdir(parents=True)
     (folder / f"events.out.tfevents.{started}").write_bytes(events)
-    content = {"format": 1, "config": config, "status": "finished", "global_step": config["total_timesteps"]}
+    content = {"format": FORMAT, "config": config, "status": "finished", "global_step": config["total_timesteps"]}
     (folder / "run.json").write_text(json.dumps(content | stored))
     return folder

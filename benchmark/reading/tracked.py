@@ -11,13 +11,16 @@ from typing import Any
 import numpy as np
 import wandb
 
+from cleanrl_scripts.runtime.flags.secrets import HIDDEN
+from cleanrl_scripts.runtime.storage.formats import AS_MADE_BESIDE, as_made
+
 from ..common import atari
 from ..common.cli import UsageError
-from ..common.settings import literal
+from ..common.settings import hidden_config, literal
 from .filters import Experiment, has_settings
-from .runs import AS_MADE, Curve, History, Run, UnreadableRun
+from .runs import Curve, History, Run, UnreadableRun
 
-SAMPLES = 1500  # rows of a run without --scan-history, as in openrlbenchmark
+SAMPLES = 1500  # rows of a run with --no-scan-history, as in openrlbenchmark
 SHOWN = 200  # runs of a project to take names and tags from, when a filter matches nothing
 HARDWARE = {"gpu": "device", "cpu_count": "machine cores"}  # W&B's metadata, and what a report calls it
 VERSIONS = {"python": "python"}
@@ -48,18 +51,19 @@ class WeightsAndBiases:
 
     def find(self, experiment: Experiment) -> list[Run]:
         env_ids = [spelling for env_id in experiment.env_ids for spelling in atari.spellings(env_id)]
-        # The server cannot match a run that is older than a flag, so filters on such flags are applied here.
-        newer = {key: texts for key, texts in experiment.settings.items() if key in AS_MADE}
+        # The server cannot match a run that is older than a flag, or that stored its secrets. Such filters apply here.
+        later = as_made({}).keys() | {key for flags in AS_MADE_BESIDE.values() for key in flags}
+        here = {key: texts for key, texts in experiment.settings.items() if key in later or HIDDEN in str(texts)}
         settings = {key: [*map(literal, texts), *texts] for key, texts in experiment.settings.items()}
         conditions: list[dict[str, Any]] = [
             {f"config.{experiment.name_key}": experiment.name},
             *([{f"config.{experiment.env_key}": {"$in": env_ids}}] if env_ids else []),
             *({"tags": {"$in": [tag]}} for tag in experiment.tags),
-            *({f"config.{key}": {"$in": values}} for key, values in settings.items() if key not in newer),
+            *({f"config.{key}": {"$in": values}} for key, values in settings.items() if key not in here),
             *([{"username": experiment.user}] if experiment.user else []),
         ]
         runs = self._query(experiment, {"$and": conditions}, limit=None)
-        return [run for run in runs if has_settings(run, newer)]
+        return [run for run in runs if has_settings(run, here)]
 
     def sample(self, experiment: Experiment) -> list[Run]:
         self.name = f"the W&B project {experiment.entity}/{experiment.project}, among its newest runs"
@@ -75,7 +79,8 @@ class WeightsAndBiases:
     def _run(self, remote: Any) -> Run:
         created = datetime.fromisoformat(remote.created_at)
         started = created.replace(tzinfo=created.tzinfo or UTC).timestamp()
-        run = Run(remote.name or remote.id, remote.url, remote.config, list(remote.tags or []), started)
+        config = hidden_config(remote.config)
+        run = Run(remote.name or remote.id, remote.url, config, list(remote.tags or []), started)
         run.ours = "checkpoint_seconds" in run.config
         run.problem = "" if remote.state == "finished" else f"its state is {remote.state}"
         run.read = partial(self._history, run, remote)
@@ -94,7 +99,7 @@ class WeightsAndBiases:
                 raise
             raise UnreadableRun(f"W&B did not give its history: {error}") from None
         if not self.scan_history and len(curve.values) >= 0.9 * SAMPLES:
-            run.warnings.append("only a sample of its rows was read; --scan-history reads all")
+            run.warnings.append("only a sample of its rows was read, because of --no-scan-history")
         run.hardware = {name: str(metadata[key]) for key, name in HARDWARE.items() if key in metadata}
         run.versions = {name: str(metadata[key]) for key, name in VERSIONS.items() if key in metadata}
         if commit:

@@ -58,7 +58,7 @@ def add_selection_flags(parser: Parser) -> None:
     )
     parser.add_argument("--wandb-entity", default="", help="for a filter without we=")
     parser.add_argument("--wandb-project-name", default="cleanrl", help="for a filter without wpn=")
-    parser.add_switch("--scan-history", help="read every row from W&B, not a sample; folders are always read whole")
+    parser.add_switch("--scan-history", default=True, help="read every row from W&B (the default), not a sample")
     parser.add_switch("--offline", help="never contact W&B; needs --runs-dir")
     parser.add_switch(
         "--check-empty-runs", default=None, help="exit 2 if an environment has no runs (default, except with --check)"
@@ -71,7 +71,7 @@ def add_output_flags(parser: Parser, output: str) -> None:
         "--output-filename", type=user_path, default=output, help=f"path of the files, without extension ({output})"
     )
     parser.add_argument(
-        "--metric-last-n-average-window", type=at_least(1), default=100, help="episodes in the return table (100)"
+        "--metric-last-n-average-window", type=at_least(1), default=100, help="episodes in X.md and X.csv (100)"
     )
     for name, options in PLOT_FLAGS.items():
         parser.add_argument(f"--{name}", f"--pc.{name}", **options)
@@ -85,12 +85,12 @@ def add_output_flags(parser: Parser, output: str) -> None:
 
 def add_verdict_flags(parser: Parser, runtime: bool = True) -> None:
     """How to judge. Without `runtime`, that is not judged."""
-    parser.set_defaults(runtime_tolerance=None)
+    parser.set_defaults(runtime_tolerance=None, group_by=[], lower_is_better=[])
     for metric, example in [("return", "2.5 for points"), *([("runtime", "30 for seconds")] if runtime else [])]:
         parser.add_argument(
             f"--{metric}-tolerance", type=Tolerance.parse, default=DEFAULT, help=f"such as 10%% (default), or {example}"
         )
-    parser.add_argument("--check", action="store_true", help="exit 1 on a regression, 3 if inconclusive or incomplete")
+    parser.add_switch("--check", help="exit 1 on a regression, 3 if inconclusive or incomplete")
 
 
 def add_report_flags(parser: Parser) -> None:

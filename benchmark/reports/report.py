@@ -18,9 +18,7 @@ from ..stats.tolerance import DEFAULT, Tolerance
 from ..stats.verdicts import EXIT_CODES, compare_groups, worst
 from . import figures, latex, summaries
 from .formulas import formulas_in
-from .sections import RESAMPLES, Section
-
-__all__ = ["RESAMPLES", "Report"]
+from .sections import Section
 
 
 def _tolerances(metrics: list[Metric], args: argparse.Namespace) -> dict[str, Tolerance]:
@@ -42,7 +40,7 @@ class Report:
         """`groups` holds the first metric, and `more_groups` the others."""
         self.groups, self.args, unit = groups, args, args.time_unit
         all_groups = [groups, *more_groups]
-        metrics = name_metrics(all_groups, getattr(args, "lower_is_better", ()))
+        metrics = name_metrics(all_groups, args.lower_is_better)
         self.tolerances = _tolerances(metrics, args)
         self.comparisons = [compare_groups(groups, *pair, self.tolerances, args.paired, metrics) for pair in pairs]
         self.outcome = worst([comparison.outcome() for comparison in self.comparisons]) if pairs else None
@@ -83,17 +81,25 @@ class Report:
         stem = self.args.output_filename
         Path(stem).parent.mkdir(parents=True, exist_ok=True)
         write_json(Path(f"{stem}.json"), self._json())
-        runtimes = summaries.runtime_means(self.groups, self.args.time_unit)
-        for suffix, table in [*((section.suffix, section.means) for section in self.sections), ("_runtimes", runtimes)]:
-            unnamed = Table(table.title, ["", *table.header[1:]], table.rows)  # as openrlbenchmark writes it
-            Path(f"{stem}{suffix}.md").write_text(unnamed.markdown(), encoding="utf-8")
-            Path(f"{stem}{suffix}.csv").write_text(unnamed.csv(), encoding="utf-8")
+        self._write_openrlbenchmarks_tables()
         self._write_latex()
         with figures.naming_missing_glyphs():
             images = {section.suffix: self._write_figures(section) for section in self.sections}
         print(f"Wrote the tables, figures and verdicts to {stem}*")
         if self.args.report:
             self._write_pages(images)
+
+    def _write_openrlbenchmarks_tables(self) -> None:
+        """These keep its names, its layout and its definition of a run's return."""
+        stem, window = self.args.output_filename, self.args.metric_last_n_average_window
+        tables = {part.suffix: summaries.last_rows_table(part.metric.groups, window) for part in self.sections}
+        tables["_runtimes"] = summaries.runtime_means(self.groups, self.args.time_unit)
+        for suffix, table in tables.items():
+            unnamed = Table(table.title, ["", *table.header[1:]], table.rows)
+            Path(f"{stem}{suffix}.md").write_text(unnamed.markdown(), encoding="utf-8")
+            Path(f"{stem}{suffix}.csv").write_text(unnamed.csv(), encoding="utf-8")
+        rows = f"last {window} {self.sections[0].rows}"
+        print(f"{stem}.md and {stem}.csv follow openrlbenchmark, and take each run's mean over its {rows}")
 
     def _write_latex(self) -> None:
         """A table without rows gets no file, and loses any that an earlier report left."""
@@ -155,8 +161,7 @@ class Report:
         )
         shared = " The logged metrics share that risk, so each one's intervals are wider." * (len(self.sections) > 1)
         return (
-            f"Verdicts take each run's mean over the last tenth of its steps; the table of means takes its last "
-            f"{self.args.metric_last_n_average_window} episodes, as openrlbenchmark does. A regression is worse by "
+            f"Verdicts and tables take each run's mean over the last tenth of its steps. A regression is worse by "
             f"more than the tolerance ({tolerances}) across its whole interval over "
             f"{'paired ' if self.args.paired else ''}seeds. Pooled intervals are at 95%, and the environments' "
             f"intervals hold together at 95%.{shared}"

@@ -1,6 +1,7 @@
 """Makes the report that a set of filters asks for."""
 
 import argparse
+import os
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -38,6 +39,7 @@ def _source(args: argparse.Namespace, experiments: list[Experiment]) -> Source:
         if not experiment.entity:
             raise UsageError("add --runs-dir to read run folders, or start --filters with '?we=ENTITY&wpn=PROJECT'")
     require("wandb", "wandb")
+    os.environ.setdefault("WANDB_ERROR_REPORTING", "false")  # or its client reports its errors to a third party
     from ..reading.tracked import WeightsAndBiases
 
     return WeightsAndBiases(args.scan_history)

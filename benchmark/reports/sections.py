@@ -25,9 +25,9 @@ class Section:
         self.suffix = "" if is_first else "_" + re.sub(r"\W", "_", metric.name)
         self.args = argparse.Namespace(**vars(args) | {"ylabel": self.title})
         self.aggregates = interquartile_means(groups, args.rolling, RESAMPLES, metric.lower_is_better)
-        self.places = rank(metric, args.rolling) if getattr(args, "group_by", None) else []
+        self.places = rank(metric, args.rolling) if args.group_by else []
         self.rows = "episodes" if metric.name == "return" or "episod" in metric.name else "values"
-        self.means = summaries.return_table(groups, self.title, args.metric_last_n_average_window, self.rows)
+        self.means = summaries.score_table(groups, self.title)
         self.aggregate = summaries.aggregate_table(self.aggregates, self.title)
         self.ranking = summaries.ranking_table(self.places, groups, self.title)
         self.seeds = summaries.seed_table(groups, args.time_unit, self.title)

@@ -16,6 +16,11 @@ from ..stats.verdicts import Comparison, Verdict
 from .options import TIME_UNITS
 
 NOTHING = "n/a"
+SPREAD = "mean ± standard deviation over seeds"
+VERDICT_NOTE = (
+    "Each side is the mean over n seeds, of each run's mean over the last tenth of its steps or of its runtime. "
+    "A change is a difference of means, or a ratio of geometric means, with its confidence interval."
+)
 
 
 def _grid(title: str, groups: Groups, cell: Callable[[Group], str]) -> Table:
@@ -27,6 +32,15 @@ def _spread(values: list[float]) -> str:
     return f"{np.mean(values):.2f} ± {np.std(values):.2f}" if values else NOTHING
 
 
+def _fine_spread(values: list[float]) -> str:
+    """With as many digits as a verdict shows, for numbers below 1."""
+    size = max(abs(np.mean(values)), np.std(values)) if values else 0
+    if not 0 < size < 1:
+        return _spread(values)
+    decimals = 3 - math.floor(math.log10(size))
+    return f"{np.mean(values):.{decimals}f} ± {np.std(values):.{decimals}f}"
+
+
 def _mean(values: list[float]) -> str:
     return np.format_float_positional(np.mean(values), 6, fractional=False, trim="-") if values else NOTHING
 
@@ -35,17 +49,23 @@ def _runtimes(group: Group, unit: str) -> list[float]:
     return [result.runtime_s / TIME_UNITS[unit] for result in group.results]
 
 
-def return_table(groups: Groups, name: str, window: int, rows: str = "episodes") -> Table:
-    """openrlbenchmark's definition: each run's mean over its last rows, then mean ± std over runs."""
+def score_table(groups: Groups, name: str) -> Table:
+    """The figures that verdicts rest on."""
+    title = f"{name} (each run's mean over the last tenth of its steps; {SPREAD})"
+    return _grid(title, groups, lambda group: _fine_spread([result.score for result in group.results]))
+
+
+def last_rows_table(groups: Groups, window: int) -> Table:
+    """openrlbenchmark's definition, for its own files: each run's mean over its last rows, then mean ± std."""
 
     def cell(group: Group) -> str:
         return _spread([result.curve.values[-window:].mean() for result in group.results])
 
-    return _grid(f"{name} (mean ± std over runs, last {window} {rows} of each)", groups, cell)
+    return _grid("", groups, cell)
 
 
 def runtime_table(groups: Groups, unit: str) -> Table:
-    return _grid(f"Runtime ({unit}) (mean ± std)", groups, lambda group: _spread(_runtimes(group, unit)))
+    return _grid(f"Runtime ({unit}) ({SPREAD})", groups, lambda group: _fine_spread(_runtimes(group, unit)))
 
 
 def runtime_means(groups: Groups, unit: str) -> Table:
@@ -81,9 +101,9 @@ def verdict_table(comparison: Comparison, unit: str) -> Table:
     def side(verdict: Verdict, values: list[float]) -> str:
         if not values:
             return "" if verdict.env_id is None else NOTHING
-        if verdict.metric != "runtime":
-            return f"{_number(float(np.mean(values)))} (n={len(values)})"
-        return f"{_number(math.exp(np.log(values).mean()) / TIME_UNITS[unit])} {unit} (n={len(values)})"
+        mean = float(np.mean(values))
+        shown = f"{_number(mean / TIME_UNITS[unit])} {unit}" if verdict.metric == "runtime" else _number(mean)
+        return f"{shown} (n={len(values)})"
 
     order = [verdict.metric for verdict in comparison.pooled]
     rows = [
@@ -99,7 +119,8 @@ def verdict_table(comparison: Comparison, unit: str) -> Table:
         for v in sorted(comparison.pooled + comparison.verdicts, key=lambda verdict: order.index(verdict.metric))
     ]
     header = ["Metric", "Environment", "Verdict", "Baseline", "Candidate", "Change (interval)", "Notes"]
-    return Table(f"{comparison.candidate.label} against the baseline {comparison.baseline.label}", header, rows)
+    title = f"{comparison.candidate.label} against the baseline {comparison.baseline.label}"
+    return Table(title, header, rows, VERDICT_NOTE)
 
 
 def all_verdicts_table(comparisons: list[Comparison], unit: str) -> Table:
@@ -109,7 +130,7 @@ def all_verdicts_table(comparisons: list[Comparison], unit: str) -> Table:
         table, is_one_of_many = verdict_table(comparison, unit), len(comparisons) > 1
         header = ["Experiment", "Against"] * is_one_of_many + table.header[:-1]
         rows += [[comparison.candidate.label, comparison.baseline.label] * is_one_of_many + r[:-1] for r in table.rows]
-    return Table(table.title if len(comparisons) == 1 else "Verdicts", header, rows)
+    return Table(table.title if len(comparisons) == 1 else "Verdicts", header, rows, VERDICT_NOTE)
 
 
 def ranking_table(places: list[Place], groups: Groups, name: str) -> Table:
@@ -179,7 +200,7 @@ def difference_table(groups: Groups) -> Table:
                 found.setdefault((kind, key, *texts), []).append(row)
     table = [[*finding, "all" if where == rows else ", ".join(where)] for finding, where in found.items()]
     header = ["Kind", "Name", *(experiment.label for experiment in groups), "Environments"]
-    return Table("Settings, versions and hardware that differ", header, table)
+    return Table("Settings, code, versions and hardware that differ", header, table)
 
 
 def left_out_table(groups: Groups) -> Table:

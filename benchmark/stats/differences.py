@@ -5,10 +5,11 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from ..common.settings import BOOKKEEPING
-from ..reading.runs import Result, Run
+from ..reading.runs import SAME_BUDGET, Result, Run
 
 KINDS: dict[str, Callable[[Result], Mapping[str, Any]]] = {
     "setting": lambda result: {key: value for key, value in result.run.config.items() if key not in BOOKKEEPING},
+    "code": lambda result: result.run.code,
     "version": lambda result: result.run.versions,
     "hardware": lambda result: result.run.hardware,
 }
@@ -37,8 +38,9 @@ def _as_made(run: Run, keys: list[str]) -> dict[str, Any]:
 
 
 def mixed_settings(results: Sequence[Result]) -> list[str]:
-    """The settings on which runs that are averaged together disagree."""
-    return [difference.key for difference in differences([[result] for result in results], "setting")]
+    """The settings and the code in which runs that are averaged together differ."""
+    singles = [[result] for result in results]
+    return [difference.key for kind in ("setting", "code") for difference in differences(singles, kind)]
 
 
 def different_hardware(baseline: Sequence[Result], candidate: Sequence[Result]) -> str:
@@ -49,9 +51,8 @@ def different_hardware(baseline: Sequence[Result], candidate: Sequence[Result]) 
 
 
 def different_budgets(baseline: Sequence[Result], candidate: Sequence[Result]) -> str:
-    """Allows 2%, since a run's last step depends on its number of environments and on when it last logged."""
     budgets = [result.budget for result in (*baseline, *candidate)]
-    if max(budgets) <= 1.02 * min(budgets):
+    if max(budgets) <= SAME_BUDGET * min(budgets):
         return ""
     before, after = (", ".join(sorted({f"{r.budget:,.0f}" for r in group})) for group in (baseline, candidate))
     return f"different budgets: {before} against {after} steps"

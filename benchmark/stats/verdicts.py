@@ -117,6 +117,8 @@ def _measure(verdict: Verdict, baseline: Group, candidate: Group, tolerance: Tol
     if not old or not new:
         verdict.notes.append(f"the {'baseline' if new else 'candidate'} has no usable runs")
         return None
+    if len(before) + len(after) < len(baseline.results) + len(candidate.results):
+        verdict.notes.append("only the seeds that both sides have")
     verdict.estimate = float(
         np.mean(new) - np.mean(old) if is_logged else np.exp(np.log(new).mean() - np.log(old).mean())
     )

@@ -12,12 +12,11 @@ from sweep_helpers import command, enter_project, records
 
 from benchmark import compare, export, rlops, sweep
 from benchmark.common import machine
-from benchmark.common.cli import Parser, at_least
 from benchmark.launch.command import split_words
-from benchmark.reading import runs
 from benchmark.recipes import rainbow
 from benchmark.reports import export as exporting
 from benchmark.reports import summaries
+from cleanrl_scripts.runtime.storage.formats import AS_MADE
 
 ONE_RUN = ["--env-ids", "A-v0", "--num-seeds", "1"]
 
@@ -95,7 +94,7 @@ def test_a_cleanrl_name_that_looks_like_a_number_is_found(tmp_path, name):
 
 
 def test_a_run_from_before_a_flag_has_the_value_that_it_was_made_with(tmp_path, monkeypatch):
-    monkeypatch.setitem(runs.AS_MADE, "later_flag", False)
+    monkeypatch.setitem(AS_MADE, "later_flag", False)
     add_group(tmp_path, "old")
     add_group(tmp_path, "same", config={"later_flag": False})
     add_group(tmp_path, "new", config={"later_flag": True})
@@ -103,15 +102,6 @@ def test_a_run_from_before_a_flag_has_the_value_that_it_was_made_with(tmp_path, 
     assert ["setting", "later_flag", "false", "true", "all"] in map(str.split, report(tmp_path).out.splitlines())
     codes = [report(tmp_path, filters=[f"dqn?tag=old&later_flag={value}"]).code for value in (False, True)]
     assert codes == [0, 2]
-
-
-def test_each_return_says_what_it_is_the_mean_of(tmp_path):
-    for tag in ("old", "new"):
-        add_run(tmp_path, tag, list(range(1, 201)))
-    result = report(tmp_path, "--report")
-    for text in (result.out, read(result, "_report.md"), read(result, ".html")):
-        assert "last 100 episodes of each" in text[: text.index("150.50")][-500:]
-        assert "return (last tenth)" in text[: text.index("190.5 (n=1)")][-200:]
 
 
 def test_a_tilde_is_the_home_folder(project, monkeypatch):
@@ -151,8 +141,11 @@ def test_characters_that_the_font_lacks_give_one_warning(tmp_path, recwarn, capl
     ("old", "new", "cause"),
     [
         ('"status"', '"state"', "its run.json has no valid status"),
-        ('"format": 1', '"format": "1"', 'its run.json has no valid format ("1")'),
-        ('"global_step": 1000', '"global_step": "1000"', 'its run.json has no valid global_step ("1000")'),
+        ('"format": 2', '"format": "one"', 'its run.json has no valid format ("one")'),
+        ('"format": 2', '"format": "1"', None),
+        ('"format": 2', '"format": 1.0', None),
+        ('"total_timesteps": 1000', '"total_timesteps": "1000"', None),
+        ('"global_step": 1000', '"global_step": "1000"', None),
         ('"runtime_s": 600', '"runtime_s": NaN', "its run.json has no valid runtime_s (NaN)"),
         ('"seed": 1', '"seed": "1"', None),
         ('"seed": 1', '"seed": 1.0', None),
@@ -180,25 +173,3 @@ def test_a_sweeps_file_that_was_edited_by_hand_is_named(tmp_path, name, content,
     (path := (add_run(tmp_path, "old", 1) / name).resolve()).write_text(json.dumps(content))
     result = report(tmp_path, filters=["dqn"])
     assert (result.code, f"{path} has no valid {field}" in result.err) == (2, True)
-
-
-def parse(*words):
-    parser = Parser(None)
-    parser.add_argument("revision", nargs="?")
-    parser.add_argument("--count", type=at_least(1))
-    parser.add_argument("--check", action="store_true")
-    return parser.parse(words)
-
-
-def test_counts_and_switches_in_other_spellings():
-    counts = [parse("--count", text).count for text in ("1e6", "1_000", "128.0", str(2**60 + 1))]
-    assert list(map(repr, counts)) == ["1000000", "1000", "128", str(2**60 + 1)]
-    parsed = [parse("--check", word) for word in ("True", "False", "main")]
-    assert [(args.check, args.revision) for args in parsed] == [(True, None), (False, None), (True, "main")]
-
-
-@pytest.mark.parametrize(("text", "cause"), [("2.5", "a whole number"), ("1M", "such as 100000"), ("nan", "1 or more")])
-def test_a_bad_count_is_told_what_works(text, cause, capsys):
-    with pytest.raises(SystemExit, match="2"):
-        parse("--count", text)
-    assert cause in capsys.readouterr().err

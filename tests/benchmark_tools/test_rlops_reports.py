@@ -88,9 +88,7 @@ def test_openrlbenchmarks_tables_and_files(missed):
     for figure in ("", "-time", "_aggregate"):
         for extension, magic in [("png", b"\x89PNG"), ("pdf", b"%PDF"), ("svg", b"<?xml")]:
             assert Path(f"{missed.stem}{figure}.{extension}").read_bytes().startswith(magic)
-    assert all(
-        title in missed.out for title in ["Episodic Return (", "Runtime (m) (mean ± std)", "Runtime (m) Average"]
-    )
+    assert all(title in missed.out for title in ["Episodic Return (", "Runtime (m) (mean ± ", "Runtime (m) Average"])
 
 
 @pytest.mark.slow
@@ -125,13 +123,23 @@ def test_exit_codes(tmp_path, scores, runtime, flags, code):
     assert report(tmp_path, *flags).code == 0
 
 
-def test_the_verdict_takes_the_last_tenth_and_the_table_the_last_episodes(tmp_path):
+def test_the_paper_the_pages_and_the_verdict_show_one_figure_for_runs_that_learn_late(tmp_path):
     for tag in ("old", "new"):
-        add_run(tmp_path, tag, list(range(1, 201)))
-    result = report(tmp_path)
-    assert result.entry["CartPole-v1", "return"]["candidate_values"] == [190.5]
-    assert "150.50 ± 0.00" in read(result, ".csv")
-    assert "198.50 ± 0.00" in read(report(tmp_path, "--metric-last-n-average-window", "4"), ".csv")
+        add_group(tmp_path, tag, [list(range(1, 201)), list(range(3, 203))], runtimes=[60, 240])
+    result = report(tmp_path, "--report")
+    assert result.entry["CartPole-v1", "return"]["candidate_values"] == [190.5, 192.5]
+    paper = "".join(read(result, f"{name}.tex") for name in ("", "_runtimes", "_verdicts")).replace(r"$\pm$", "±")
+    for text in (paper, result.out, Page(read(result, ".html")).text, read(result, "_report.md")):
+        assert all(figure in text for figure in ["191.50 ± 1.00", "191.5 (n=2)", "2.50 ± 1.50", "2.5 m (n=2)"])
+        assert "last tenth of its steps; mean ± standard deviation over seeds" in text
+        assert "Each side is the mean over n seeds" in text and "151.5" not in text
+    assert "151.50 ± 1.00" in read(result, ".csv") and "151.50 ± 1.00" in read(result, ".md")
+    assert "199.50 ± 1.00" in read(report(tmp_path, "--metric-last-n-average-window", "4"), ".csv")
+
+
+def test_a_small_metric_keeps_its_digits_in_the_paper(tmp_path):
+    add_group(tmp_path, "old", [0.002, 0.004])
+    assert r"0.003000 $\pm$ 0.001000" in read(report(tmp_path, filters=["dqn"]), ".tex")
 
 
 @pytest.mark.parametrize(

@@ -133,7 +133,7 @@ def halve(path):
         (edit_json(status="running"), "status is running"),
         (edit_json(status="interrupted"), "status is interrupted"),
         (edit_json(status="failed"), "status is failed"),
-        (edit_json(format=2), "format 2"),
+        (edit_json(format=3), "format 3"),
         (edit_json(runtime_s=None), "no valid runtime_s"),
         (edit_json(config=[]), "no valid config"),
         (lambda folder: halve(folder / "run.json"), "run.json is unreadable"),
@@ -199,6 +199,32 @@ def test_a_repeated_seed_counts_once_by_its_newest_finished_run(runs):
     assert (scores(result), len(result.json["left_out"]), result.code) == (STEADY, 2, 0)
     add_run(runs, "new", 3, seed=3, status="failed")
     assert report(runs, "--check").code == 3
+
+
+@pytest.mark.parametrize(("seed", "status"), [(1, "finished"), (9, "finished"), (1, "failed")])
+def test_a_smoke_test_replaces_nothing_and_is_in_no_mean(tmp_path, seed, status):
+    for tag in ("old", "new"):
+        add_group(tmp_path, tag, [500] * 5, config={"total_timesteps": 500_000})
+    add_run(tmp_path, "new", 20, seed, config={"total_timesteps": 2000}, status=status)
+    result = report(tmp_path, "--check")
+    assert (scores(result), result.code) == ([500] * 5, 0)
+    assert read(result, ".csv").endswith(",500.00 ± 0.00\n") and r"& 500.00 $\pm$ 0.00 \\" in read(result, ".tex")
+    assert "its budget is 2,000 steps" in result.json["left_out"][0]["reason"]
+
+
+def test_a_smoke_test_hides_no_failure_and_a_longer_run_under_way_hides_no_result(runs):
+    add_run(runs, "new", 0, seed=6, status="failed")
+    add_run(runs, "new", 20, seed=6, config={"total_timesteps": 100})
+    add_group(runs, "new")
+    add_run(runs, "old", 0, seed=1, config={"total_timesteps": 9000}, status="running")
+    result = report(runs, "--check")
+    assert (scores(result), result.entry[CARTPOLE]["baseline_values"], result.code) == (STEADY, STEADY, 3)
+
+
+def test_runs_of_other_code_in_one_mean_are_named(runs):
+    for seed in (1, 2):
+        add_run(runs, "new", 1, seed, modules={"maze": {"path": "maze.py", "sha256": str(seed)}})
+    assert "its runs differ in module maze" in report(runs).out
 
 
 def test_a_seed_that_one_environment_lacks_is_missing(tmp_path):

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from made_up_runs import STEADY, add_group, add_run, read, report
 
-from benchmark.reading.runs import AS_MADE
 from benchmark.stats import ranking, simulate
+from cleanrl_scripts.runtime.storage.formats import AS_MADE
 
 RETURN, LENGTH = "charts/episodic_return", "charts/episodic_length"
 BOTH = [f"?metric={RETURN}&metric={LENGTH}", "dqn?tag=old", "dqn?tag=new"]
@@ -98,7 +98,7 @@ def test_doubled_lengths_are_a_regression_where_lower_is_better(doubled_lengths,
     entry = result.entry["CartPole-v1", LENGTH]
     assert (entry["estimate"], entry["interval"], entry["confidence"]) == (50, [50, 50], 0.975)
     for text in (result.out, read(result, ".html"), read(result, "_report.md")):
-        assert "Episodic Return (mean ± std" in text and f"{LENGTH} (mean ± std" in text
+        assert "Episodic Return (each run" in text and f"{LENGTH} (each run" in text
     suffix = "_charts_episodic_length" if head == BOTH[0] else ""
     assert read(result, f"{suffix}.csv").splitlines()[1] == "CartPole-v1,50.00 ± 0.00,100.00 ± 0.00"
 

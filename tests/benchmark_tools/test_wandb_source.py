@@ -7,7 +7,7 @@ from wandb.sdk.lib.service.service_connection import WandbApiFailedError
 from wandb_stand_in import remote_run, serving
 
 from benchmark import rlops
-from benchmark.reading.runs import AS_MADE
+from cleanrl_scripts.runtime.storage.formats import AS_MADE
 
 METRIC = "charts/episodic_return"
 HEAD = f"?we=openrlbenchmark&wpn=cleanrl&ceik=env_id&cen=exp_name&metric={METRIC}"
@@ -44,7 +44,7 @@ def report(*flags, filters=(HEAD, "dqn?tag=old", "dqn?tag=new")):
     return with_verdicts(call(rlops.main, "--filters", *filters, "--env-ids", "Pong-v5", *flags), "compare")
 
 
-@pytest.mark.parametrize("flags", [[], ["--scan-history"]])
+@pytest.mark.parametrize("flags", [[], ["--no-scan-history"]])
 def test_a_slowdown_is_found(server, flags):
     for seed, score in enumerate(STEADY):
         add(server, "old", seed, rows([0, score]), env_id="PongNoFrameskip-v4")
@@ -71,13 +71,13 @@ def test_a_scan_reads_on_past_an_empty_page(server):
     assert server.asked.count("SampledHistoryPage") + server.asked.count("HistoryPage") >= 3
 
 
-def test_a_sample_is_called_one(server):
+def test_every_row_is_read_and_a_sample_is_called_one(server):
     add(server, "old", 1, rows(list(range(3000))))
-    assert "only a sample" in report(filters=[HEAD, "dqn"]).out
-    assert "2949.50 ± 0.00" in read(report("--scan-history", filters=[HEAD, "dqn"]), ".csv")
+    assert "only a sample" in report("--no-scan-history", filters=[HEAD, "dqn"]).out
+    assert "2949.50 ± 0.00" in read(report(filters=[HEAD, "dqn"]), ".csv")
 
 
-@pytest.mark.parametrize("flags", [[], ["--scan-history"]])
+@pytest.mark.parametrize("flags", [[], ["--no-scan-history"]])
 def test_runs_with_empty_replies_or_another_state_are_listed(server, flags):
     add(server, "old", 1, rows([5]))
     add(server, "new", 1, [])
@@ -136,3 +136,17 @@ def test_a_run_from_before_a_flag_matches_the_value_that_it_was_made_with(server
         add(server, "old", seed, rows([seed]))
         server.runs[-1]["config"] |= config | {"checkpoint_seconds": 1800}
     assert "0.50 ± 0.50" in read(report(filters=[HEAD, "dqn?later_flag=False"]), ".csv")
+
+
+def test_a_tracked_runs_secrets_stay_out_of_the_report(server):
+    for tag, kwargs in [("old", '{"api_key": "FAKE1"}'), ("new", "{}")]:
+        add(server, tag, 1, rows([1]))
+        server.runs[-1]["config"]["env_kwargs"] = kwargs
+    result = report(filters=[HEAD, 'dqn?env_kwargs={"api_key": "FAKE1"}', "dqn?tag=new"])
+    assert (result.code, "<secret>" in result.out, "FAKE" in result.out) == (0, True, False)
+
+
+def test_a_short_run_that_states_no_budget_is_in_no_mean(server):
+    for seed, history in enumerate([rows([5] * 10), rows([5] * 10)[:9], rows([0] * 10)[:2]]):
+        add(server, "old", seed, history)
+    assert "5.00 ± 0.00" in read(report(filters=[HEAD, "dqn"]), ".csv")
