@@ -271,6 +271,9 @@ class ReplayBuffer:
         frames  a0  a1  a2  b0  b1     a2 is the last frame of episode a
         ages     0   1   2   0   1     the stack at b1 is (0, 0, b0, b1)
         usable  yes yes no  yes no     a2 and b1 have no transition out of them
+
+    `make_frames` may give an array that is compressed, or one that lies on a GPU. Indexing the
+    latter gives only the frames' numbers, for which `load_frames` then gives the frames, on the GPU.
     """
 
     def __init__(
@@ -279,6 +282,7 @@ class ReplayBuffer:
         observation_space: Box,
         action_space: Discrete,
         make_frames: Callable[..., np.ndarray] = np.zeros,
+        load_frames: Callable[..., tuple] = lambda *stacks: stacks,
     ) -> None:
         least = (args.frame_stack + 2) * args.num_envs
         if args.buffer_size < least:
@@ -287,6 +291,7 @@ class ReplayBuffer:
         self.stack = args.frame_stack
         shape = (self.rows, args.num_envs)
         self.frames = make_frames(shape + observation_space.shape[1:], np.uint8)
+        self.load_frames = load_frames
         self.ages = np.zeros(shape, np.int32)  # steps since the episode began
         self.actions = np.zeros(shape, np.int64)
         self.rewards = np.zeros(shape, np.float32)
@@ -338,13 +343,20 @@ class ReplayBuffer:
         batch_size: int,
         rng: np.random.Generator,
         next_frames: int | None = None,
+        batches: int = 1,
     ) -> Batch[np.ndarray]:
-        rows, envs = np.divmod(self.draw_slots(batch_size, rng), len(self.written))
-        return Batch(
+        """One batch, or several end to end. Of each next stack, only the newest `next_frames`."""
+        slots = np.concatenate([self.draw_slots(batch_size, rng) for _ in range(batches)])
+        rows, envs = np.divmod(slots, len(self.written))
+        observations, next_observations = self.load_frames(
             self.stack_frames(rows, envs),
+            self.stack_frames((rows + 1) % self.rows, envs, next_frames),
+        )
+        return Batch(
+            observations,
             self.actions[rows, envs],
             self.rewards[rows, envs],
-            self.stack_frames((rows + 1) % self.rows, envs, next_frames),
+            next_observations,
             self.terminated[rows, envs],
         )
 
@@ -439,8 +451,8 @@ class Agent:
         self.optimizer = torch.optim.Adam(self.policy.parameters(), args.learning_rate, fused=True)
         self.td_loss = compile_loss(td_loss)
 
-    def to_device(self, array: np.ndarray) -> Tensor:
-        return torch.from_numpy(array).to(self.device, non_blocking=True)
+    def to_device(self, array: np.ndarray | Tensor) -> Tensor:
+        return torch.as_tensor(array).to(self.device, non_blocking=True)
 
     def play(self, observations: Tensor) -> Tensor:
         return self.policy(observations).argmax(1)

@@ -23,7 +23,7 @@ import runpy
 import shutil
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from functools import partial
@@ -273,6 +273,9 @@ class ReplayBuffer:
         frames  a0  a1  a2  b0  b1     a2 is the last frame of episode a
         ages     0   1   2   0   1     the stack at b1 is (0, 0, b0, b1)
         usable  yes yes no  yes no     a2 and b1 have no transition out of them
+
+    `make_frames` may give an array that is compressed, or one that lies on a GPU. Indexing the
+    latter gives only the frames' numbers, for which `load_frames` then gives the frames, on the GPU.
     """
 
     def __init__(
@@ -281,6 +284,7 @@ class ReplayBuffer:
         observation_space: Box,
         action_space: Discrete,
         make_frames: Callable[..., np.ndarray] = np.zeros,
+        load_frames: Callable[..., tuple] = lambda *stacks: stacks,
     ) -> None:
         least = (args.frame_stack + 2) * args.num_envs
         if args.buffer_size < least:
@@ -289,6 +293,7 @@ class ReplayBuffer:
         self.stack = args.frame_stack
         shape = (self.rows, args.num_envs)
         self.frames = make_frames(shape + observation_space.shape[1:], np.uint8)
+        self.load_frames = load_frames
         self.ages = np.zeros(shape, np.int32)  # steps since the episode began
         self.actions = np.zeros(shape, np.int64)
         self.rewards = np.zeros(shape, np.float32)
@@ -340,13 +345,20 @@ class ReplayBuffer:
         batch_size: int,
         rng: np.random.Generator,
         next_frames: int | None = None,
+        batches: int = 1,
     ) -> Batch[np.ndarray]:
-        rows, envs = np.divmod(self.draw_slots(batch_size, rng), len(self.written))
-        return Batch(
+        """One batch, or several end to end. Of each next stack, only the newest `next_frames`."""
+        slots = np.concatenate([self.draw_slots(batch_size, rng) for _ in range(batches)])
+        rows, envs = np.divmod(slots, len(self.written))
+        observations, next_observations = self.load_frames(
             self.stack_frames(rows, envs),
+            self.stack_frames((rows + 1) % self.rows, envs, next_frames),
+        )
+        return Batch(
+            observations,
             self.actions[rows, envs],
             self.rewards[rows, envs],
-            self.stack_frames((rows + 1) % self.rows, envs, next_frames),
+            next_observations,
             self.terminated[rows, envs],
         )
 
@@ -406,6 +418,9 @@ def td_loss(
     return penalty(q_values, targets).mean(), q_values.mean()
 
 
+Losses = dict[str, jax.Array]
+
+
 class State(NamedTuple):
     policy: dict  # the Q-network's parameters
     target: dict
@@ -427,7 +442,7 @@ class Agent:
         def play(params: dict, observations: jax.Array) -> jax.Array:
             return cast(jax.Array, network.apply(params, observations)).argmax(1)
 
-        def update(state: State, batch: Batch[jax.Array]) -> tuple[State, dict[str, jax.Array]]:
+        def update(state: State, batch: Batch[jax.Array]) -> tuple[State, Losses]:
             frames = jnp.concatenate([batch.observations, batch.next_observations], 1)
             batch = batch._replace(next_observations=frames[:, -observation_space.shape[0] :])
             loss_and_gradients = jax.value_and_grad(partial(td_loss, args, network), has_aux=True)
@@ -437,10 +452,26 @@ class Agent:
             state = state._replace(policy=policy, optimizer=optimizer_state)
             return state, {"td_loss": loss, "q_values": q_values}
 
+        def sync(state: State) -> State:
+            # The barrier keeps XLA from moving half of this sum out of a loop, which rounds it anew.
+            policy, target = jax.lax.optimization_barrier((state.policy, state.target))
+            return state._replace(target=optax.incremental_update(policy, target, args.tau))
+
+        def update_and_sync(state: State, due: tuple[Batch, jax.Array]) -> tuple[State, Losses]:
+            batch, syncs = due
+            state, losses = update(state, batch)
+            return jax.lax.fori_loop(0, syncs, lambda _, state: sync(state), state), losses
+
+        def update_all(state: State, batch: Batch, syncs: jax.Array) -> tuple[State, Losses]:
+            batches = Batch(*(array.reshape(len(syncs), -1, *array.shape[1:]) for array in batch))
+            state, losses = jax.lax.scan(update_and_sync, state, (batches, syncs))
+            return state, {name: values[-1] for name, values in losses.items()}
+
         self._play = jax.jit(play)
-        # What is donated is updated in place.
+        # The state is donated, so that it is updated in place.
         self._update = jax.jit(update, donate_argnums=0)
-        self._blend = jax.jit(partial(optax.incremental_update, step_size=args.tau), donate_argnums=1)
+        self._update_all = jax.jit(update_all, donate_argnums=0)
+        self._sync = jax.jit(sync, donate_argnums=0)
 
     def play(self, observations: jax.Array | np.ndarray) -> jax.Array:
         return self._play(self.state.policy, observations)
@@ -448,12 +479,27 @@ class Agent:
     def act(self, observations: np.ndarray) -> np.ndarray:
         return np.asarray(self.play(observations))
 
-    def update(self, batch: Batch[np.ndarray]) -> dict[str, jax.Array]:
-        self.state, losses = self._update(self.state, batch)
+    def update(self, batch: Batch[np.ndarray], syncs: Sequence[int] = (0,)) -> Losses:
+        """For speed, many updates in one call: one for each entry of `syncs`, which counts the
+        target syncs that follow it. They share out `batch`, and the last one's losses come back.
+        """
+        if len(syncs) > 1:
+            self.state, losses = self._update_all(self.state, batch, np.array(syncs, np.int32))
+        else:
+            self.state, losses = self._update(self.state, batch)
+            for _ in range(syncs[0]):
+                self.sync_target()
         return losses  # left on the device: reading them would make the host wait
 
     def sync_target(self) -> None:
-        self.state = self.state._replace(target=self._blend(self.state.policy, self.state.target))
+        self.state = self._sync(self.state)
+
+
+def updates_per_call(args: Args) -> int:
+    """A GPU waits for the host between calls. On a CPU, convolutions crawl inside XLA's loops."""
+    if args.cuda and jax.default_backend() != "cpu":
+        return 64  # at most, since their batches all take memory at once
+    return 1
 
 
 def epsilon_at(args: Args, step: int, horizon: int) -> float:
@@ -477,6 +523,7 @@ def explore(args: Args, agent: Agent, observations: np.ndarray, run: "Run") -> n
 
 
 def train(args: Args, envs: VectorEnv, agent: Agent, buffer: ReplayBuffer, run: "Run") -> None:
+    group_size = updates_per_call(args)
     # Environment i adds i to this seed. With --seed itself, runs would share environments.
     observations, _ = envs.reset(seed=int(run.rng.integers(2**30)))
     buffer.begin_episodes(np.arange(args.num_envs), observations)
@@ -488,17 +535,23 @@ def train(args: Args, envs: VectorEnv, agent: Agent, buffer: ReplayBuffer, run: 
         stepper.send(explore(args, agent, outcome.observations, run))  # played while we learn
         buffer.add(outcome)
 
+        syncs: list[int] = []  # for each update that is due, the target syncs that follow it
         for step in steps:  # one for each transition just made, so the schedule ignores --num-envs
             if step <= args.learning_starts:
                 continue
             if step % args.train_frequency == 0:
-                for _ in range(args.gradient_steps):
-                    batch = buffer.sample(args.batch_size, run.rng, next_frames=1)
-                    run.losses |= agent.update(batch)
-                    run.updates += 1
+                syncs += [0] * args.gradient_steps
             if step % args.target_network_frequency == 0:
-                agent.sync_target()
+                if syncs:
+                    syncs[-1] += 1
+                else:
+                    agent.sync_target()
                 run.target_updates += 1
+        for first in range(0, len(syncs), group_size):
+            group = syncs[first : first + group_size]
+            batches = buffer.sample(args.batch_size, run.rng, next_frames=1, batches=len(group))
+            run.losses |= agent.update(batches, group)
+            run.updates += len(group)
 
 
 # ======== The algorithm ends here. Below, it is handed to the runtime or run alone. ========
