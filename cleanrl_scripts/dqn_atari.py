@@ -550,6 +550,7 @@ def declare() -> "Declaration":
         "learns_from": "replay",
         "train": train,
         "play": Agent.play,
+        "outputs": lambda agent, observations: agent.policy(observations),
         "networks": {"policy": "target"},
         "warm_start": lambda args: {"start_e": args.end_e},
         "relatives": {"continuous": "sac_continuous.py", "discrete": "dqn.py"},

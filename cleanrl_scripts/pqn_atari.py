@@ -346,7 +346,8 @@ class Agent:
         self.args = args
         self.device = torch.device("cuda" if args.cuda and torch.cuda.is_available() else "cpu")
         self.policy = make_network(args, observation_space, action_space).to(self.device)
-        self.optimizer = torch.optim.RAdam(self.policy.parameters(), args.learning_rate, foreach=True)
+        parameters = self.policy.parameters()
+        self.optimizer = torch.optim.RAdam(parameters, args.learning_rate, foreach=True)
         self.td_loss = compile_loss(td_loss)
 
     def to_device(self, array: np.ndarray) -> Tensor:
@@ -360,6 +361,7 @@ class Agent:
         return self.policy(self.to_device(observations)).cpu().numpy()
 
     def set_learning_rate(self, learning_rate: float) -> None:
+        # A number, for speed: with a tensor, RAdam does its scalar arithmetic in tensors too.
         self.optimizer.param_groups[0]["lr"] = learning_rate
 
     def update(self, batch: Batch[np.ndarray]) -> dict[str, Tensor]:
@@ -369,7 +371,8 @@ class Agent:
         self.optimizer.zero_grad()
         loss.backward()
         if self.args.max_grad_norm:
-            nn.utils.clip_grad_norm_(self.policy.parameters(), self.args.max_grad_norm, foreach=True)
+            parameters = self.policy.parameters()
+            nn.utils.clip_grad_norm_(parameters, self.args.max_grad_norm, foreach=True)
         self.optimizer.step()
         # Left on the device: reading them would make the host wait.
         return {"td_loss": loss.detach(), "q_values": q_values}
@@ -468,6 +471,7 @@ def declare() -> "Declaration":
         "learns_from": "rollouts",
         "train": train,
         "play": Agent.play,
+        "outputs": lambda agent, observations: agent.policy(observations),
         "networks": {"policy": None},
         "warm_start": lambda args: {"start_e": args.end_e},
         "ranges": {"q_lambda": (0, 1)},
