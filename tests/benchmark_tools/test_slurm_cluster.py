@@ -5,6 +5,7 @@ import shutil
 import socket
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 from made_up_runs import ROOT, call, report
@@ -38,6 +39,7 @@ SchedulerParameters=sched_interval=2,batch_sched_delay=0
 PreemptType=preempt/partition_prio
 PreemptMode=REQUEUE
 ReturnToService=2
+MaxArraySize=3
 NodeName={host} NodeAddr=127.0.0.1 CPUs=2 RealMemory=4000
 PartitionName=low Nodes=ALL Default=YES PriorityTier=1
 PartitionName=high Nodes=ALL PriorityTier=2
@@ -96,6 +98,15 @@ def test_an_array_runs_and_names_its_failures():
     assert (result.code, statuses()) == (1, ["finished"] * 2)
     assert "Nowhere-v0, seed 2: failed: exit code 2" in result.err
     assert [record["variables"]["OMP_NUM_THREADS"] for record in records()] == ["1", "1"]
+
+
+def test_more_runs_than_an_array_holds_all_get_their_secrets():
+    kwargs = '{"token": "FAKE1"}'
+    words = [*command(f"--env-kwargs '{kwargs}'"), "--env-ids", "A-v0", "--num-seeds", "4", "--slurm"]
+    result = call(sweep.main, *words)
+    assert (result.code, result.out.count("Submitted")) == (0, 2)
+    assert [record["starts"][0]["given"] for record in records()] == [[kwargs[::-1]]] * 4
+    assert [path for path in Path("runs").rglob("*") if path.is_file() and b"FAKE1" in path.read_bytes()] == []
 
 
 def test_a_refusal_is_passed_on():
