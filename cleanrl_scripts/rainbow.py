@@ -56,7 +56,7 @@ except ModuleNotFoundError as error:
 
 @dataclass(kw_only=True)
 class Args(RuntimeFlags):
-    """Train Rainbow. A step is one transition of one environment, so --num-envs changes no schedule."""
+    """Train Rainbow. A step is one environment's transition, so --num-envs changes no schedule."""
 
     # Environment
     env_id: str = "CartPole-v1"  # a Gymnasium id; module:Id imports module.py first
@@ -86,8 +86,8 @@ class Args(RuntimeFlags):
     dueling: bool = True  # add a stream for the state's value
     n_step: int = 3  # rewards in a return before it bootstraps
     n_atoms: int = 51  # points in the support of the returns
-    v_min: float = 0.0  # the lowest discounted return that the support holds
-    v_max: float = 100.0  # the highest
+    v_min: float | None = None  # the support's lowest return; by default it follows the returns
+    v_max: float | None = None  # its highest, likewise
     prioritized_replay_alpha: float = 0.5  # the exponent on priorities; 0 samples uniformly
     prioritized_replay_beta: float = 0.4  # the importance-sampling exponent, which rises to 1
     prioritized_replay_eps: float = 1e-6  # added to every priority, so that none is 0
@@ -209,7 +209,8 @@ class ReplayBuffer:
     def __init__(self, args: Args, observation_space: Box, action_space: Discrete) -> None:
         least = args.n_step * args.num_envs
         if args.buffer_size < least:
-            raise ValueError(f"--buffer-size must be {least} or more with --num-envs {args.num_envs}")
+            limit = f"{least} or more with --num-envs {args.num_envs}"
+            raise ValueError(f"--buffer-size must be {limit}")
         if args.learning_starts < least:
             limit = f"--n-step times --num-envs, which is {least}"
             raise ValueError(f"--learning-starts must be at least {limit}")
@@ -303,9 +304,22 @@ class ReplayBuffer:
         self.max_priority = max(self.max_priority, float(priorities.max()))
         self.tree[slots] = priorities**self.args.prioritized_replay_alpha
 
+    def recent_returns(self, num_rows: int) -> np.ndarray:
+        """The discounted return so far from each transition in the newest rows: (rows, envs).
+
+        It runs on past a truncation, since values bootstrap there.
+        """
+        num_rows = min(num_rows, self.added, self.rows)
+        rows = np.arange(self.added - num_rows, self.added) % self.rows
+        returns = self.rewards[rows].astype(np.float64)
+        discounts = self.args.gamma * ~self.terminated[rows]
+        for row in reversed(range(num_rows - 1)):
+            returns[row] += discounts[row] * returns[row + 1]
+        return returns
+
 
 class NoisyLinear(nn.Module):
-    """A linear layer with factorised noise on its weights (Fortunato et al., 2018), given a `std`."""
+    """A linear layer with factorised noise on its weights (Fortunato et al., 2018)."""
 
     def __init__(self, inputs: int, outputs: int, std: float | None) -> None:
         super().__init__()
@@ -348,6 +362,21 @@ class NoisyStream(nn.Module):
         return self.output(self.hidden(features, hidden_noise).relu(), output_noise)
 
 
+def make_support(args: Args, low: float = 0.0, high: float = 0.0) -> Tensor:
+    """Evenly spaced atoms from `low` to `high`, but for the ends that the flags give."""
+    if args.v_min is not None:
+        low = args.v_min
+    if args.v_max is not None:
+        high = args.v_max
+    if low >= high and args.v_max is None:  # an open end makes way, so that the atoms differ
+        high = low + max(abs(low), 1e-9)
+    elif low >= high and args.v_min is None:
+        low = high - max(abs(high), 1e-9)
+    if not -math.inf < low < high < math.inf:
+        raise ValueError(f"--v-min must be below --v-max and both finite, not {low} and {high}")
+    return torch.linspace(low, high, args.n_atoms)
+
+
 class RainbowNetwork(nn.Module):
     """Dueling noisy streams that give each action a distribution of returns over the support."""
 
@@ -367,7 +396,7 @@ class RainbowNetwork(nn.Module):
         std = args.noisy_std if args.noisy else None
         self.value = NoisyStream(features, hidden, args.n_atoms, std) if args.dueling else None
         self.advantage = NoisyStream(features, hidden, num_actions * args.n_atoms, std)
-        self.register_buffer("support", torch.linspace(args.v_min, args.v_max, args.n_atoms))
+        self.register_buffer("support", make_support(args))  # a buffer is stored with the model
 
     def draw_noise(self, rows: int) -> Noise:
         """Noise for one forward pass: a row for each observation, or one row that all share."""
@@ -402,7 +431,7 @@ def make_network(args: Args, observation_space: Box, action_space: Discrete) -> 
 
 
 def project(probabilities: Tensor, returns: Tensor, discounts: Tensor, support: Tensor) -> Tensor:
-    """Move each atom to return + discount * atom, and share its mass between the atoms around it."""
+    """Move each atom to return + discount * atom, and share its mass between the nearest two."""
     last = len(support) - 1
     moved = returns[:, None] + discounts[:, None] * support  # (batch, atoms)
     atoms_per_unit = last / (support[-1] - support[0])
@@ -480,22 +509,104 @@ class Agent:
             target=self.target.draw_noise(1),
             online=self.policy.draw_noise(1),
         )
-        losses, q_values = self.categorical_loss(self.args, self.policy, self.target, tensors, noise)
+        networks = self.policy, self.target
+        losses, q_values = self.categorical_loss(self.args, *networks, tensors, noise)
         loss = (tensors.weights * losses).mean()
+        self.descend(loss)
+        # Left on the device: reading them would make the host wait.
+        return losses.detach(), {"td_loss": loss.detach(), "q_values": q_values}
+
+    def refit(self, observations: np.ndarray) -> None:
+        """One step towards the target network's distributions, which lie on another support."""
+        inputs = self.to_device(observations)
+        noise = self.policy.draw_noise(1)
+        old, new = self.target.support, self.policy.support
+        one_hot = torch.eye(len(old), device=self.device)
+        shares = project(one_hot, old, torch.zeros_like(old), new)  # (old atoms, new atoms)
+        targets = self.target(inputs, noise).exp() @ shares
+        self.descend(-(targets * self.policy(inputs, noise)).sum(2).mean())
+
+    def descend(self, loss: Tensor) -> None:
         self.optimizer.zero_grad()
         loss.backward()
         if self.args.max_grad_norm:
             parameters = self.policy.parameters()
             nn.utils.clip_grad_norm_(parameters, self.args.max_grad_norm, foreach=True)
         self.optimizer.step()
-        # Left on the device: reading them would make the host wait.
-        return losses.detach(), {"td_loss": loss.detach(), "q_values": q_values}
 
     def sync_target(self) -> None:
         for target, online in zip(self.target.parameters(), self.policy.parameters(), strict=True):
             target.lerp_(online.detach(), self.args.tau)
         for statistic, source in zip(self.target.buffers(), self.policy.buffers(), strict=True):
             statistic.copy_(source)  # such as batch norm's, if you add it
+
+
+def ends_of(support: Tensor) -> list[float]:
+    return support[[0, -1]].tolist()
+
+
+def exceeds(value: float, end: float) -> bool:
+    return value > end + 1e-5 * abs(end)  # by more than rounding
+
+
+def raise_end(end: float, top_return: float, top_reward: float, gamma: float) -> float:
+    """A support's upper end that holds `top_return`. Negate all three for the lower end."""
+    if not exceeds(top_return, end):
+        return end
+    roomy = max(2 * top_return, 0)
+    if gamma < 1:
+        roomy = min(roomy, max(top_reward, 0) / (1 - gamma))  # no return can be higher
+    return max(roomy, end + abs(end) / 4)  # never a small move, so that moves are rare
+
+
+class SupportFollower:
+    """Widens the support when a return falls outside it, or warns if a flag gives that end."""
+
+    def __init__(self, args: Args, agent: Agent, buffer: ReplayBuffer) -> None:
+        self.args = args
+        self.agent = agent
+        self.buffer = buffer
+        self.interval = min(500, args.buffer_size)  # steps between looks at the returns
+        self.reach = int(5 / max(1 - args.gamma, 5e-4))  # steps until a discount is below 1%
+        self.refits = 200  # gradient steps after a move
+        self.seen = 0  # rows that the buffer had taken at the last look
+        self.warned = False
+
+    def look(self, run: "Run") -> None:
+        args, buffer = self.args, self.buffer
+        returns = buffer.recent_returns(buffer.added - self.seen + self.reach)
+        self.seen = buffer.added
+        lowest, highest = returns.min(), returns.max()
+        if args.v_min is not None and exceeds(-lowest, -args.v_min):
+            self.warn(lowest, "--v-min")
+        if args.v_max is not None and exceeds(highest, args.v_max):
+            self.warn(highest, "--v-max")
+
+        low, high = ends_of(self.agent.policy.support)  # after --init-from, the source's
+        new_low = -raise_end(-low, -lowest, -float(buffer.rewards.min()), args.gamma)
+        new_high = raise_end(high, highest, float(buffer.rewards.max()), args.gamma)
+        support = make_support(args, new_low, new_high)
+        if ends_of(support) != [low, high]:
+            self.move(support, run)
+
+    def move(self, support: Tensor, run: "Run") -> None:
+        """New atoms would stretch all that was learnt, so the network relearns it from its copy."""
+        policy, target = self.agent.policy, self.agent.target
+        inherited = ends_of(policy.support) != ends_of(make_support(self.args))
+        target.load_state_dict(policy.state_dict())
+        policy.support.copy_(support)
+        if run.updates > 0 or inherited:
+            for _ in range(self.refits):
+                _, batch = self.buffer.sample(self.args.batch_size, beta=0, rng=run.rng)
+                self.agent.refit(batch.observations)
+        target.load_state_dict(policy.state_dict())
+        print(f"step {run.global_step}: the support is now {support[0]:.4g} to {support[-1]:.4g}")
+
+    def warn(self, value: float, flag: str) -> None:
+        if not self.warned:
+            problem = f"a discounted return of {value:.4g} does not fit the support"
+            print(f"warning: {problem}; widen {flag}, or leave it out", file=sys.stderr)
+        self.warned = True
 
 
 def epsilon_at(args: Args, step: int, horizon: int) -> float:
@@ -543,6 +654,7 @@ def train(args: Args, envs: VectorEnv, agent: Agent, buffer: ReplayBuffer, run: 
     # Environment i adds i to this seed. With --seed itself, runs would share environments.
     observations, _ = envs.reset(seed=int(run.rng.integers(2**30)))
     buffer.truncate_episodes()
+    follower = SupportFollower(args, agent, buffer)
     while run.continues():
         actions = explore(args, agent, observations, run)
         shown, rewards, terminated, truncated, info = envs.step(actions + first_action)
@@ -555,8 +667,12 @@ def train(args: Args, envs: VectorEnv, agent: Agent, buffer: ReplayBuffer, run: 
         observations = shown
 
         for step in steps:  # one for each transition just made, so the schedule ignores --num-envs
+            if step == args.learning_starts:
+                follower.look(run)
             if step <= args.learning_starts:
                 continue
+            if step % follower.interval == 0:
+                follower.look(run)
             if step % args.train_frequency == 0:
                 learn(args, agent, buffer, step, run)
             if step % args.target_network_frequency == 0:
@@ -582,7 +698,7 @@ def declare() -> "Declaration":
         "play": Agent.play,
         "outputs": lambda agent, observations: agent.policy(observations),
         "networks": {"policy": "target"},
-        "normalized": ["act", "update.observations", "update.next_observations"],
+        "normalized": ["act", "refit", "update.observations", "update.next_observations"],
         "warm_start": lambda args: {"start_e": args.end_e},
         "one_thread": lambda args: args.batch_size * max(args.hidden_sizes, default=0) ** 2 < 4e6,
         "ranges": {
