@@ -3,7 +3,8 @@
 # dependencies = [
 #     "flax>=0.12", "jax>=0.10", "optax>=0.2.6", "ale-py>=0.12.1", "gymnasium>=1.4", "numpy>=2",
 #     "pillow>=10", "safetensors>=0.8", "tensorboard>=2.20", "tyro>=1", "wandb>=0.22.1",
-#     "filelock>=3.13", "lz4>=4.3", "psutil>=5.9", "pydantic>=2.11", "tqdm>=4.66",  # for the runtime
+#     # for the runtime
+#     "filelock>=3.13", "lz4>=4.3", "psutil>=5.9", "pydantic>=2.11", "tqdm>=4.66",
 # ]
 # ///
 """DQN for Atari and other image observations.
@@ -139,7 +140,7 @@ class AutoFire(AtariVectorEnv):
 
 
 def make_atari_envs(args: Args, game: str) -> AtariVectorEnv:
-    """ALE's defaults add 4 max-pooled frames a step, no-ops at reset and a limit of 108,000 frames."""
+    """ALE's defaults add 4 max-pooled frames a step, no-ops at reset and a 108,000-frame limit."""
     settings = {
         "repeat_action_probability": 0.25 if "ALE/" in args.env_id else 0.0,
         "use_fire_reset": not args.auto_fire,  # it fires before the no-ops, so all games open alike
@@ -164,7 +165,7 @@ def make_plain_env(args: Args) -> gym.Env:
 
 
 def to_frame(args: Args, observation: np.ndarray) -> np.ndarray:
-    """An HW, HWC or CHW image at --screen-size: (height, width) if grey, else with channels last."""
+    """An HW, HWC or CHW image at --screen-size: (height, width) if grey, else channels last."""
     image = np.atleast_3d(np.asarray(observation, np.uint8))
     could_be_chw = image.shape[1:] == args.screen_size or image.shape[2] > max(image.shape[0], 4)
     if image.shape[:2] == args.screen_size or not could_be_chw:
@@ -172,13 +173,13 @@ def to_frame(args: Args, observation: np.ndarray) -> np.ndarray:
     channels = [Image.fromarray(channel) for channel in image]
     if args.grayscale and len(channels) == 3:
         channels = [Image.merge("RGB", channels).convert("L")]
-    height, width = args.screen_size
-    resized = [np.array(channel.resize((width, height), Image.Resampling.BOX)) for channel in channels]
+    size = args.screen_size[::-1]  # Pillow puts the width first
+    resized = [np.array(channel.resize(size, Image.Resampling.BOX)) for channel in channels]
     return resized[0] if len(resized) == 1 else np.stack(resized, axis=-1)
 
 
 def with_frame_stacks(args: Args, env: gym.Env) -> gym.Env:
-    """Makes any environment of images show what ALE shows: resized frames, in zero-padded stacks."""
+    """Any environment of images, made to look like ALE's: resized frames in zero-padded stacks."""
     images = env.observation_space
     if not isinstance(images, Box) or images.dtype != np.uint8 or len(images.shape) not in (2, 3):
         raise ValueError(f"this script needs uint8 images (HW, HWC or CHW), not {images}")
@@ -215,7 +216,7 @@ class Step(NamedTuple):
 
 
 class Stepper:
-    """Steps the environments in two halves, so that Atari's emulator runs while the learner works."""
+    """Steps the environments in two halves, so that the emulator runs while the learner works."""
 
     def __init__(self, envs: VectorEnv, terminal_on_life_loss: bool = True) -> None:
         self.envs = envs
@@ -259,7 +260,7 @@ class Batch(NamedTuple, Generic[Array]):
     observations: Array  # (batch, stack, height, width), uint8
     actions: Array
     rewards: Array
-    next_observations: Array  # may be the newest frame alone: `update` has the rest in `observations`
+    next_observations: Array  # may be only the newest frame; the others are in `observations`
     terminated: Array  # false after a truncation, which still bootstraps
 
 
@@ -274,8 +275,8 @@ class ReplayBuffer:
         ages     0   1   2   0   1     the stack at b1 is (0, 0, b0, b1)
         usable  yes yes no  yes no     a2 and b1 have no transition out of them
 
-    `make_frames` may give an array that is compressed, or one that lies on a GPU. Indexing the
-    latter gives only the frames' numbers, for which `load_frames` then gives the frames, on the GPU.
+    `make_frames` may give an array that is compressed, or one that lies on a GPU. Indexing that one
+    gives only the frames' numbers, which `load_frames` turns into frames without leaving the GPU.
     """
 
     def __init__(
@@ -288,7 +289,8 @@ class ReplayBuffer:
     ) -> None:
         least = (args.frame_stack + 2) * args.num_envs
         if args.buffer_size < least:
-            raise ValueError(f"--buffer-size must be {least} or more with --num-envs {args.num_envs}")
+            limit = f"{least} or more with --num-envs {args.num_envs}"
+            raise ValueError(f"--buffer-size must be {limit}")
         self.rows = args.buffer_size // args.num_envs
         self.stack = args.frame_stack
         shape = (self.rows, args.num_envs)
@@ -324,7 +326,12 @@ class ReplayBuffer:
         self.usable[broken, envs] = False
         self.written[envs] += 1
 
-    def stack_frames(self, rows: np.ndarray, envs: np.ndarray, count: int | None = None) -> np.ndarray:
+    def stack_frames(
+        self,
+        rows: np.ndarray,
+        envs: np.ndarray,
+        count: int | None = None,
+    ) -> np.ndarray:
         """The stacks that end in these slots, or only their newest `count` frames."""
         steps_back = np.arange(count or self.stack)[::-1]
         stacks = self.frames[(rows[:, None] - steps_back) % self.rows, envs[:, None]]

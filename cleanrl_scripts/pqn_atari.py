@@ -132,7 +132,7 @@ class AutoFire(AtariVectorEnv):
 
 
 def make_atari_envs(args: Args, game: str) -> AtariVectorEnv:
-    """ALE's defaults add 4 max-pooled frames a step, no-ops at reset and a limit of 108,000 frames."""
+    """ALE's defaults add 4 max-pooled frames a step, no-ops at reset and a 108,000-frame limit."""
     settings = {
         "repeat_action_probability": 0.25 if "ALE/" in args.env_id else 0.0,
         "use_fire_reset": not args.auto_fire,  # it fires before the no-ops, so all games open alike
@@ -157,7 +157,7 @@ def make_plain_env(args: Args) -> gym.Env:
 
 
 def to_frame(args: Args, observation: np.ndarray) -> np.ndarray:
-    """An HW, HWC or CHW image at --screen-size: (height, width) if grey, else with channels last."""
+    """An HW, HWC or CHW image at --screen-size: (height, width) if grey, else channels last."""
     image = np.atleast_3d(np.asarray(observation, np.uint8))
     could_be_chw = image.shape[1:] == args.screen_size or image.shape[2] > max(image.shape[0], 4)
     if image.shape[:2] == args.screen_size or not could_be_chw:
@@ -165,13 +165,13 @@ def to_frame(args: Args, observation: np.ndarray) -> np.ndarray:
     channels = [Image.fromarray(channel) for channel in image]
     if args.grayscale and len(channels) == 3:
         channels = [Image.merge("RGB", channels).convert("L")]
-    height, width = args.screen_size
-    resized = [np.array(channel.resize((width, height), Image.Resampling.BOX)) for channel in channels]
+    size = args.screen_size[::-1]  # Pillow puts the width first
+    resized = [np.array(channel.resize(size, Image.Resampling.BOX)) for channel in channels]
     return resized[0] if len(resized) == 1 else np.stack(resized, axis=-1)
 
 
 def with_frame_stacks(args: Args, env: gym.Env) -> gym.Env:
-    """Makes any environment of images show what ALE shows: resized frames, in zero-padded stacks."""
+    """Any environment of images, made to look like ALE's: resized frames in zero-padded stacks."""
     images = env.observation_space
     if not isinstance(images, Box) or images.dtype != np.uint8 or len(images.shape) not in (2, 3):
         raise ValueError(f"this script needs uint8 images (HW, HWC or CHW), not {images}")
@@ -273,7 +273,7 @@ def to_images(observations: Tensor) -> Tensor:
 
 
 class NormThenReLU(nn.LayerNorm):
-    """Normalises a whole feature map. For speed it takes the channels last, as they lie in memory."""
+    """Normalises a whole feature map. For speed it takes channels last, as they lie in memory."""
 
     def forward(self, images: Tensor) -> Tensor:
         return super().forward(images.permute(0, 2, 3, 1)).relu_().permute(0, 3, 1, 2)

@@ -3,7 +3,8 @@
 # dependencies = [
 #     "torch>=2.6", "ale-py>=0.12.1", "gymnasium>=1.4", "numpy>=2", "pillow>=10",
 #     "safetensors>=0.8", "tensorboard>=2.20", "tyro>=1", "wandb>=0.22.1",
-#     "filelock>=3.13", "lz4>=4.3", "psutil>=5.9", "pydantic>=2.11", "tqdm>=4.66",  # for the runtime
+#     # for the runtime
+#     "filelock>=3.13", "lz4>=4.3", "psutil>=5.9", "pydantic>=2.11", "tqdm>=4.66",
 # ]
 # ///
 """Rainbow for Atari and other image observations.
@@ -58,7 +59,7 @@ except ModuleNotFoundError as error:
 
 @dataclass(kw_only=True)
 class Args(RuntimeFlags):
-    """Train Rainbow. A step is one transition of one environment, so --num-envs changes no schedule."""
+    """Train Rainbow. A step is one environment's transition, so --num-envs changes no schedule."""
 
     # Environment
     env_id: str = "Breakout-v5"  # an Atari game, or any Gymnasium id or module:Id with images
@@ -92,8 +93,8 @@ class Args(RuntimeFlags):
     dueling: bool = True  # add a stream for the state's value
     n_step: int = 3  # rewards in a return before it bootstraps
     n_atoms: int = 51  # points in the support of the returns
-    v_min: float = -10.0  # the lowest discounted return that the support holds
-    v_max: float = 10.0  # the highest
+    v_min: float | None = None  # the support's lowest return; -10 on Atari, else it follows them
+    v_max: float | None = None  # its highest, likewise; 10 on Atari
     prioritized_replay_alpha: float = 0.5  # the exponent on priorities; 0 samples uniformly
     prioritized_replay_beta: float = 0.4  # the importance-sampling exponent, which rises to 1
     prioritized_replay_eps: float = 1e-6  # added to every priority, so that none is 0
@@ -154,7 +155,7 @@ class AutoFire(AtariVectorEnv):
 
 
 def make_atari_envs(args: Args, game: str) -> AtariVectorEnv:
-    """ALE's defaults add 4 max-pooled frames a step, no-ops at reset and a limit of 108,000 frames."""
+    """ALE's defaults add 4 max-pooled frames a step, no-ops at reset and a 108,000-frame limit."""
     settings = {
         "repeat_action_probability": 0.25 if "ALE/" in args.env_id else 0.0,
         "use_fire_reset": not args.auto_fire,  # it fires before the no-ops, so all games open alike
@@ -179,7 +180,7 @@ def make_plain_env(args: Args) -> gym.Env:
 
 
 def to_frame(args: Args, observation: np.ndarray) -> np.ndarray:
-    """An HW, HWC or CHW image at --screen-size: (height, width) if grey, else with channels last."""
+    """An HW, HWC or CHW image at --screen-size: (height, width) if grey, else channels last."""
     image = np.atleast_3d(np.asarray(observation, np.uint8))
     could_be_chw = image.shape[1:] == args.screen_size or image.shape[2] > max(image.shape[0], 4)
     if image.shape[:2] == args.screen_size or not could_be_chw:
@@ -187,13 +188,13 @@ def to_frame(args: Args, observation: np.ndarray) -> np.ndarray:
     channels = [Image.fromarray(channel) for channel in image]
     if args.grayscale and len(channels) == 3:
         channels = [Image.merge("RGB", channels).convert("L")]
-    height, width = args.screen_size
-    resized = [np.array(channel.resize((width, height), Image.Resampling.BOX)) for channel in channels]
+    size = args.screen_size[::-1]  # Pillow puts the width first
+    resized = [np.array(channel.resize(size, Image.Resampling.BOX)) for channel in channels]
     return resized[0] if len(resized) == 1 else np.stack(resized, axis=-1)
 
 
 def with_frame_stacks(args: Args, env: gym.Env) -> gym.Env:
-    """Makes any environment of images show what ALE shows: resized frames, in zero-padded stacks."""
+    """Any environment of images, made to look like ALE's: resized frames in zero-padded stacks."""
     images = env.observation_space
     if not isinstance(images, Box) or images.dtype != np.uint8 or len(images.shape) not in (2, 3):
         raise ValueError(f"this script needs uint8 images (HW, HWC or CHW), not {images}")
@@ -230,7 +231,7 @@ class Step(NamedTuple):
 
 
 class Stepper:
-    """Steps the environments in two halves, so that Atari's emulator runs while the learner works."""
+    """Steps the environments in two halves, so that the emulator runs while the learner works."""
 
     def __init__(self, envs: VectorEnv, terminal_on_life_loss: bool = True) -> None:
         self.envs = envs
@@ -283,24 +284,25 @@ class SumTree:
         return self.nodes[2**self.depth + slots]
 
     def __setitem__(self, slots: np.ndarray, priorities: np.ndarray | float) -> None:
-        children = self.nodes.reshape(-1, 2)  # row i holds those of node i
-        path = 2**self.depth + slots
-        self.nodes[path] = priorities
-        for _ in range(self.depth):
-            path //= 2
-            left, right = children.take(path, 0).T
-            self.nodes[path] = left + right  # summed afresh, so that rounding errors never build up
+        leaves = 2**self.depth + slots
+        self.nodes[leaves] = priorities
+        paths = leaves >> np.arange(self.depth + 1)[:, None]  # (levels, slots), up to the root
+        sums = self.nodes[leaves]
+        for siblings, parents in zip(paths[:-1] ^ 1, paths[1:], strict=True):
+            sums += self.nodes[siblings]  # summed afresh, so that rounding errors never build up
+            self.nodes[parents] = sums
 
     def find(self, shares: np.ndarray) -> np.ndarray:
         """The slots at which the running sum of priorities passes these shares of the total."""
-        children = self.nodes.reshape(-1, 2)
+        left_children, right_children = self.nodes[0::2], self.nodes[1::2]
         masses = shares * self.nodes[1]
         path = np.ones(len(shares), np.int64)
         for _ in range(self.depth):
-            left, right = children.take(path, 0).T
-            go_right = (masses >= left) & (right > 0)  # rounding must not lead into an empty branch
-            masses = masses - left * go_right
-            path = 2 * path + go_right
+            left = left_children[path]
+            # Rounding must not lead into an empty branch.
+            go_right = np.logical_and(masses >= left, right_children[path])
+            masses -= left * go_right
+            path += path + go_right
         return path - 2**self.depth
 
 
@@ -351,8 +353,8 @@ class ReplayBuffer:
     A slot's priority is 0 until its window is complete: it has n steps, or the episode has ended.
     It is 0 again once its stack has lost a frame.
 
-    `make_frames` may give an array that is compressed, or one that lies on a GPU. Indexing the
-    latter gives only the frames' numbers, for which `load_frames` then gives the frames, on the GPU.
+    `make_frames` may give an array that is compressed, or one that lies on a GPU. Indexing that one
+    gives only the frames' numbers, which `load_frames` turns into frames without leaving the GPU.
     """
 
     def __init__(
@@ -365,13 +367,15 @@ class ReplayBuffer:
     ) -> None:
         least = (args.frame_stack + 2 * args.n_step + 1) * args.num_envs
         if args.buffer_size < least:
-            raise ValueError(f"--buffer-size must be {least} or more with --num-envs {args.num_envs}")
+            limit = f"{least} or more with --num-envs {args.num_envs}"
+            raise ValueError(f"--buffer-size must be {limit}")
         least = args.n_step * args.num_envs
         if args.learning_starts < least:
             limit = f"--n-step times --num-envs, which is {least}"
             raise ValueError(f"--learning-starts must be at least {limit}")
         self.args = args
         self.rows = args.buffer_size // args.num_envs
+        self.added = 0  # vector steps
         self.stack = args.frame_stack
         shape = (self.rows, args.num_envs)
         self.frames = make_frames(shape + observation_space.shape[1:], np.uint8)
@@ -397,6 +401,7 @@ class ReplayBuffer:
         self.rewards[rows, envs] = step.rewards
         self.terminated[rows, envs] = step.terminated
         self.append_frames(envs, step.next_observations[:, -1], ages=self.ages[rows, envs] + 1)
+        self.added += 1
         self.waiting += 1
         self.complete_windows(step.ended)
         if step.ended.any():
@@ -476,6 +481,21 @@ class ReplayBuffer:
         self.max_priority = max(self.max_priority, float(priorities.max()))
         self.tree[slots] = priorities**self.args.prioritized_replay_alpha
 
+    def recent_returns(self, num_steps: int) -> np.ndarray:
+        """The discounted return so far from each transition of the last `num_steps`, at least.
+
+        It runs on past a truncation, since values bootstrap there.
+        """
+        num_rows = min(2 * num_steps, self.rows - 1)  # a step that ends an episode takes two slots
+        envs = np.arange(self.args.num_envs)
+        rows = (self.written - 1 + np.arange(-num_rows, 0)[:, None]) % self.rows  # (rows, envs)
+        has_transition = self.ages[(rows + 1) % self.rows, envs] > 0
+        returns = np.where(has_transition, self.rewards[rows, envs], 0).astype(np.float64)
+        discounts = np.where(has_transition, self.args.gamma * ~self.terminated[rows, envs], 1)
+        for row in reversed(range(num_rows - 1)):
+            returns[row] += discounts[row] * returns[row + 1]
+        return returns[has_transition]
+
 
 def to_images(observations: Tensor) -> Tensor:
     """uint8 stacks as (batch, channels, height, width) in [0, 1]."""
@@ -494,7 +514,7 @@ class WideLinear(nn.Linear):
 
 
 class NoisyLinear(nn.Module):
-    """A linear layer with factorised noise on its weights (Fortunato et al., 2018), given a `std`."""
+    """A linear layer with factorised noise on its weights (Fortunato et al., 2018)."""
 
     def __init__(self, inputs: int, outputs: int, std: float | None) -> None:
         super().__init__()
@@ -537,6 +557,23 @@ class NoisyStream(nn.Module):
         return self.output(self.hidden(features, hidden_noise).relu(), output_noise)
 
 
+def make_support(args: Args, low: float = 0.0, high: float = 0.0) -> Tensor:
+    """Evenly spaced atoms from `low` to `high`, but for the ends that the flags give."""
+    if atari_game(args.env_id):
+        low, high = -10.0, 10.0  # the paper's, for clipped rewards
+    if args.v_min is not None:
+        low = args.v_min
+    if args.v_max is not None:
+        high = args.v_max
+    if low >= high and args.v_max is None:  # an open end makes way, so that the atoms differ
+        high = low + max(abs(low), 1e-9)
+    elif low >= high and args.v_min is None:
+        low = high - max(abs(high), 1e-9)
+    if not -math.inf < low < high < math.inf:
+        raise ValueError(f"--v-min must be below --v-max and both finite, not {low} and {high}")
+    return torch.linspace(low, high, args.n_atoms)
+
+
 def choose_layers(args: Args, height: int, width: int) -> tuple[list[tuple[int, int, int]], int]:
     """Each convolution's channels, kernel size and stride, and the units of the hidden layer."""
     if args.architecture == "nature" and min(height, width) >= 36:
@@ -567,7 +604,7 @@ class RainbowNetwork(nn.Module):
         std = args.noisy_std if args.noisy else None
         self.value = NoisyStream(features, hidden, args.n_atoms, std) if args.dueling else None
         self.advantage = NoisyStream(features, hidden, num_actions * args.n_atoms, std)
-        self.register_buffer("support", torch.linspace(args.v_min, args.v_max, args.n_atoms))
+        self.register_buffer("support", make_support(args))  # a buffer is stored with the model
 
     def draw_noise(self, rows: int) -> Noise:
         """Noise for one forward pass: a row for each observation, or one row that all share."""
@@ -600,7 +637,7 @@ def make_network(args: Args, observation_space: Box, action_space: Discrete) -> 
 
 
 def project(probabilities: Tensor, returns: Tensor, discounts: Tensor, support: Tensor) -> Tensor:
-    """Move each atom to return + discount * atom, and share its mass between the atoms around it."""
+    """Move each atom to return + discount * atom, and share its mass between the nearest two."""
     last = len(support) - 1
     moved = returns[:, None] + discounts[:, None] * support  # (batch, atoms)
     atoms_per_unit = last / (support[-1] - support[0])
@@ -678,24 +715,107 @@ class Agent:
             target=self.target.draw_noise(1),
             online=self.policy.draw_noise(1),
         )
+        networks = self.policy, self.target
         # Without the cache, or older releases of torch reuse weights that they cast under no_grad.
-        with torch.autocast(self.device.type, torch.bfloat16, self.args.bfloat16, cache_enabled=False):
-            losses, q_values = self.categorical_loss(self.args, self.policy, self.target, tensors, noise)
+        enabled = self.args.bfloat16
+        with torch.autocast(self.device.type, torch.bfloat16, enabled, cache_enabled=False):
+            losses, q_values = self.categorical_loss(self.args, *networks, tensors, noise)
         loss = (tensors.weights * losses).mean()
+        self.descend(loss)
+        # Left on the device: reading them would make the host wait.
+        return losses.detach(), {"td_loss": loss.detach(), "q_values": q_values}
+
+    def refit(self, observations: np.ndarray) -> None:
+        """One step towards the target network's distributions, which lie on another support."""
+        inputs = self.to_device(observations)
+        noise = self.policy.draw_noise(1)
+        old, new = self.target.support, self.policy.support
+        one_hot = torch.eye(len(old), device=self.device)
+        shares = project(one_hot, old, torch.zeros_like(old), new)  # (old atoms, new atoms)
+        targets = self.target(inputs, noise).exp() @ shares
+        self.descend(-(targets * self.policy(inputs, noise)).sum(2).mean())
+
+    def descend(self, loss: Tensor) -> None:
         self.optimizer.zero_grad()
         loss.backward()
         if self.args.max_grad_norm:
             parameters = self.policy.parameters()
             nn.utils.clip_grad_norm_(parameters, self.args.max_grad_norm, foreach=True)
         self.optimizer.step()
-        # Left on the device: reading them would make the host wait.
-        return losses.detach(), {"td_loss": loss.detach(), "q_values": q_values}
 
     def sync_target(self) -> None:
         for target, online in zip(self.target.parameters(), self.policy.parameters(), strict=True):
             target.lerp_(online.detach(), self.args.tau)
         for statistic, source in zip(self.target.buffers(), self.policy.buffers(), strict=True):
             statistic.copy_(source)  # such as batch norm's, if you add it
+
+
+def ends_of(support: Tensor) -> list[float]:
+    return support[[0, -1]].tolist()
+
+
+def exceeds(value: float, end: float) -> bool:
+    return value > end + 1e-5 * abs(end)  # by more than rounding
+
+
+def raise_end(end: float, top_return: float, top_reward: float, gamma: float) -> float:
+    """A support's upper end that holds `top_return`. Negate all three for the lower end."""
+    if not exceeds(top_return, end):
+        return end
+    roomy = max(2 * top_return, 0)
+    if gamma < 1:
+        roomy = min(roomy, max(top_reward, 0) / (1 - gamma))  # no return can be higher
+    return max(roomy, end + abs(end) / 4)  # never a small move, so that moves are rare
+
+
+class SupportFollower:
+    """Widens the support when a return falls outside it, or warns if a flag gives that end."""
+
+    def __init__(self, args: Args, agent: Agent, buffer: ReplayBuffer) -> None:
+        self.args = args
+        self.agent = agent
+        self.buffer = buffer
+        self.interval = min(500, args.buffer_size)  # steps between looks at the returns
+        self.reach = int(5 / max(1 - args.gamma, 5e-4))  # steps until a discount is below 1%
+        self.refits = 200  # gradient steps after a move
+        self.seen = 0  # rows that the buffer had taken at the last look
+        self.warned = False
+
+    def look(self, run: "Run") -> None:
+        args, buffer = self.args, self.buffer
+        returns = buffer.recent_returns(buffer.added - self.seen + self.reach)
+        self.seen = buffer.added
+        lowest, highest = returns.min(), returns.max()
+        if args.v_min is not None and exceeds(-lowest, -args.v_min):
+            self.warn(lowest, "--v-min")
+        if args.v_max is not None and exceeds(highest, args.v_max):
+            self.warn(highest, "--v-max")
+
+        low, high = ends_of(self.agent.policy.support)  # after --init-from, the source's
+        new_low = -raise_end(-low, -lowest, -float(buffer.rewards.min()), args.gamma)
+        new_high = raise_end(high, highest, float(buffer.rewards.max()), args.gamma)
+        support = make_support(args, new_low, new_high)
+        if ends_of(support) != [low, high]:
+            self.move(support, run)
+
+    def move(self, support: Tensor, run: "Run") -> None:
+        """New atoms would stretch all that was learnt, so the network relearns it from its copy."""
+        policy, target = self.agent.policy, self.agent.target
+        inherited = ends_of(policy.support) != ends_of(make_support(self.args))
+        target.load_state_dict(policy.state_dict())
+        policy.support.copy_(support)
+        if run.updates > 0 or inherited:
+            for _ in range(self.refits):
+                _, batch = self.buffer.sample(self.args.batch_size, beta=0, rng=run.rng)
+                self.agent.refit(batch.observations)
+        target.load_state_dict(policy.state_dict())
+        print(f"step {run.global_step}: the support is now {support[0]:.4g} to {support[-1]:.4g}")
+
+    def warn(self, value: float, flag: str) -> None:
+        if not self.warned:
+            problem = f"a discounted return of {value:.4g} does not fit the support"
+            print(f"warning: {problem}; widen {flag}, or leave it out", file=sys.stderr)
+        self.warned = True
 
 
 def epsilon_at(args: Args, step: int, horizon: int) -> float:
@@ -740,6 +860,7 @@ def train(args: Args, envs: VectorEnv, agent: Agent, buffer: ReplayBuffer, run: 
     observations, _ = envs.reset(seed=int(run.rng.integers(2**30)))
     buffer.truncate_episodes()
     buffer.begin_episodes(np.arange(args.num_envs), observations)
+    follower = SupportFollower(args, agent, buffer)
     stepper = Stepper(envs, args.terminal_on_life_loss)
     stepper.send(explore(args, agent, observations, run))
     while run.continues():
@@ -749,8 +870,12 @@ def train(args: Args, envs: VectorEnv, agent: Agent, buffer: ReplayBuffer, run: 
         buffer.add(outcome)
 
         for step in steps:  # one for each transition just made, so the schedule ignores --num-envs
+            if step == args.learning_starts:
+                follower.look(run)
             if step <= args.learning_starts:
                 continue
+            if step % follower.interval == 0 and not stepper.is_atari:
+                follower.look(run)
             if step % args.train_frequency == 0:
                 learn(args, agent, buffer, step, run)
             if step % args.target_network_frequency == 0:
