@@ -27,6 +27,7 @@ import time
 from collections.abc import Callable
 from contextlib import closing
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Generic, NamedTuple, TypeVar, cast
 
@@ -117,8 +118,8 @@ def join_envs(
 def check_actions(space: gym.Space) -> None:
     if not isinstance(space, Box) or not np.issubdtype(space.dtype, np.floating):
         raise ValueError(f"this script needs a Box of floats for its actions, not {space}")
-    largest = max(np.abs(space.low).max(), np.abs(space.high).max())
-    if float(largest) > 1e30:  # the largest float32 often stands for infinity
+    bounds = np.array([space.low, space.high], np.float64)
+    if (np.abs(bounds) > 1e30).any():  # the largest float32 often stands for infinity
         raise ValueError(f"this script needs actions with finite bounds, not {space}")
 
 
@@ -328,7 +329,7 @@ class Agent:
         self._play = jax.jit(self.mean_actions)
         self._act = jax.jit(self.sample_actions)
         # The state is donated, so that it is updated in place.
-        self._update = jax.jit(self.update_once, static_argnums=(2, 3), donate_argnums=0)
+        self._update_all = jax.jit(self.update_all, static_argnums=2, donate_argnums=0)
 
     def play(self, observations: jax.Array) -> jax.Array:
         return self._play(self.state.policy, observations)
@@ -338,8 +339,20 @@ class Agent:
         self.state = self.state._replace(key=key)
         return np.asarray(actions)
 
-    def update(self, batch: Batch[np.ndarray], actor_steps: int, sync: bool) -> Metrics:
-        self.state, metrics = self._update(self.state, batch, actor_steps, sync)
+    def update(
+        self,
+        batch: Batch[np.ndarray],
+        actor_steps: int | list[int],
+        sync: bool | list[bool],
+    ) -> Metrics:
+        """For speed, many updates in one call: given lists, it makes one for each of their entries.
+
+        The updates share out `batch`, and the latest value of each metric comes back.
+        """
+        due = list(zip(np.ravel(actor_steps).tolist(), np.ravel(sync).tolist(), strict=True))
+        kinds = tuple(sorted(set(due)))  # only these are compiled, whatever their order
+        order = np.array([kinds.index(kind) for kind in due], np.int32)
+        self.state, metrics = self._update_all(self.state, batch, kinds, order)
         return metrics  # left on the device: reading them would make the host wait
 
     # The methods below are compiled, so all that changes must come in through their arguments.
@@ -398,24 +411,44 @@ class Agent:
             metrics["alpha_loss"] = loss
         return state, metrics
 
-    def sync_target(self, state: State) -> State:
-        targets = optax.incremental_update(state.critics, state.targets, self.args.tau)
-        return state._replace(targets=targets)
-
     def update_once(
         self,
-        state: State,
-        batch: Batch[jax.Array],
         actor_steps: int,
         sync: bool,
+        state: State,
+        metrics: Metrics,
+        batch: Batch[jax.Array],
     ) -> tuple[State, Metrics]:
-        state, metrics = self.update_critics(state, batch)
+        state, critic_metrics = self.update_critics(state, batch)
+        metrics = metrics | critic_metrics
         for _ in range(actor_steps):
             state, actor_metrics = self.update_actor(state, batch.observations)
             metrics |= actor_metrics
         if sync:
-            state = self.sync_target(state)
+            targets = optax.incremental_update(state.critics, state.targets, self.args.tau)
+            state = state._replace(targets=targets)
         return state, metrics
+
+    def update_all(
+        self,
+        state: State,
+        batch: Batch[jax.Array],
+        kinds: tuple[tuple[int, bool], ...],
+        order: jax.Array,
+    ) -> tuple[State, Metrics]:
+        branches = [partial(self.update_once, *kind) for kind in kinds]
+        if len(order) == 1:
+            return branches[0](state, {}, batch)
+        batches = jax.tree.map(lambda array: array.reshape(len(order), -1, *array.shape[1:]), batch)
+
+        def update(index: jax.Array, latest: tuple[State, Metrics]) -> tuple[State, Metrics]:
+            batch = jax.tree.map(lambda array: array[index], batches)
+            return jax.lax.switch(order[index], branches, *latest, batch)
+
+        # XLA's loop must start with every metric that it hands on. The last kind has them all.
+        _, metrics = jax.eval_shape(branches[-1], state, {}, batch)
+        blanks = jax.tree.map(jnp.zeros_like, metrics)
+        return jax.lax.fori_loop(0, len(order), update, (state, blanks))
 
 
 def explore(args: Args, agent: Agent, observations: np.ndarray, run: "Run") -> np.ndarray:
@@ -442,17 +475,20 @@ def train(args: Args, envs: VectorEnv, agent: Agent, buffer: ReplayBuffer, run: 
         buffer.add(Batch(observations, actions, rewards, next_observations, terminated))
         observations = shown
 
+        actor_steps: list[int] = []  # these two have an entry for each update that is due
+        syncs: list[bool] = []
         for step in steps:  # one for each transition just made, so the schedule ignores --num-envs
             if step <= args.learning_starts or step % args.train_frequency != 0:
                 continue
             for _ in range(args.gradient_steps):
                 run.updates += 1
                 delayed = run.updates % args.policy_frequency == 0
-                actor_steps = args.policy_frequency if delayed else 0
-                sync = run.updates % args.target_network_frequency == 0
-                batch = buffer.sample(args.batch_size, run.rng)
-                run.losses |= agent.update(batch, actor_steps, sync)
-                run.target_updates += sync
+                actor_steps.append(args.policy_frequency if delayed else 0)
+                syncs.append(run.updates % args.target_network_frequency == 0)
+        if syncs:
+            batches = buffer.sample(len(syncs) * args.batch_size, run.rng)
+            run.losses |= agent.update(batches, actor_steps, syncs)
+            run.target_updates += sum(syncs)
 
 
 # ======== The algorithm ends here. Below, it is handed to the runtime or run alone. ========

@@ -118,8 +118,8 @@ def join_envs(
 def check_actions(space: gym.Space) -> None:
     if not isinstance(space, Box) or not np.issubdtype(space.dtype, np.floating):
         raise ValueError(f"this script needs a Box of floats for its actions, not {space}")
-    largest = max(np.abs(space.low).max(), np.abs(space.high).max())
-    if float(largest) > 1e30:  # the largest float32 often stands for infinity
+    bounds = np.array([space.low, space.high], np.float64)
+    if (np.abs(bounds) > 1e30).any():  # the largest float32 often stands for infinity
         raise ValueError(f"this script needs actions with finite bounds, not {space}")
 
 
