@@ -1,1 +1,1 @@
-"""Standalone off-policy RL scripts: the full editions here, and in `short` the algorithms they are built from."""
+"""Off-policy RL scripts, one algorithm to a file, and in `runtime` what surrounds their training."""

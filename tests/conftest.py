@@ -14,6 +14,7 @@ else:
     os.environ.update(CUDA_VISIBLE_DEVICES="", JAX_PLATFORMS="cpu")
 os.environ.update(OMP_NUM_THREADS="1")
 os.environ.update(WANDB_MODE="offline", WANDB_ERROR_REPORTING="false", WANDB_SILENT="true")
+os.environ.update(ORT_DISABLE_TELEMETRY="1")
 os.environ.pop("WANDB_TAGS", None)
 
 if signal.getsignal(signal.SIGHUP) == signal.SIG_IGN:  # Under nohup. Scripts would inherit that, but not a handler.
@@ -32,6 +33,12 @@ def cwd(tmp_path, monkeypatch):
     yield tmp_path
     if wandb := sys.modules.get("wandb"):
         wandb.teardown()  # or it would remember this folder
+
+
+@pytest.fixture(scope="session", autouse=True)
+def own_key(tmp_path_factory):
+    """Runs are signed with a key of the tests' own, and not with that of whoever runs them."""
+    os.environ["XDG_CONFIG_HOME"] = str(tmp_path_factory.mktemp("config"))
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -19,8 +19,6 @@ import pytest
 from safetensors.numpy import load_file
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from cleanrl_scripts.bundling.assembly import build
-
 ROOT = Path(__file__).parent.parent
 DQN = ["dqn", "dqn_jax", "dqn_atari", "dqn_atari_jax"]
 RAINBOW = ["rainbow", "rainbow_atari"]
@@ -41,7 +39,7 @@ import sys
 class Hider:
     def find_spec(name, *_):
         if name in {}:
-            raise ModuleNotFoundError(name)
+            raise ModuleNotFoundError(name, name=name)
 
 sys.meta_path.insert(0, Hider)
 """
@@ -55,17 +53,13 @@ def script(name):
     return importlib.import_module(f"cleanrl_scripts.{name}")
 
 
-def short(name):
-    return importlib.import_module(f"cleanrl_scripts.short.{name}")
-
-
 def edited(name, *changes, to="mine"):
-    """The full edition of a short script with each old text replaced by the new one after it, as a module."""
-    text = Path(short(name).__file__).read_text()
+    """A copy of a script in the current folder, with each old text replaced by the new one after it."""
+    text = Path(script(name).__file__).read_text()
     for old, new in zip(changes[::2], changes[1::2], strict=True):
         assert text.count(old) == 1, old
         text = text.replace(old, new)
-    Path(f"{to}.py").write_text(build(text, f"{to}_short.py"))
+    Path(f"{to}.py").write_text(text)
     linecache.checkcache()
     spec = importlib.util.spec_from_file_location(to, Path(f"{to}.py").resolve())
     sys.modules[to] = module = importlib.util.module_from_spec(spec)
@@ -134,9 +128,9 @@ def command_line(flags):
     return words
 
 
-def launch(name, *words, hide=(), edition=".", **options):
+def launch(name, *words, hide=(), **options):
     """Copy a script and the toy environment into the current folder, and start it without the `hide` packages."""
-    for source in (ROOT / "cleanrl_scripts" / edition / f"{name}.py", ROOT / "tests" / "toy_envs.py"):
+    for source in (ROOT / "cleanrl_scripts" / f"{name}.py", ROOT / "tests" / "toy_envs.py"):
         shutil.copy(source, ".")
     Path("hidden").mkdir(exist_ok=True)
     Path("hidden/sitecustomize.py").write_text(HIDER.format(list(hide)))

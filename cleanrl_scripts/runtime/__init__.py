@@ -1,5 +1,12 @@
-"""The bookkeeping of the full edition, once. It knows no algorithm: `interface` says what it needs from one.
+"""What surrounds training, written once. It knows no algorithm: a script describes itself in a `declaration`.
 
-The bundler copies these modules into one file, so they import each other only as `from .module import name`, and no
-two define the same name.
+`script` is the way in. Each folder imports only from those before it:
+
+    flags         the flags that the runtime adds, their ranges and secrets, the command line
+    frameworks    torch and JAX
+    environments  making, checking and adapting environments
+    frames        where a replay buffer keeps its images
+    storage       a run's folder and files
+    policies      playing a model
+    training      one run, from its flags to its last file
 """

@@ -4,7 +4,9 @@ import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any, NoReturn
+from typing import NoReturn, TextIO
+
+BROKEN = "broken environment: "  # begins a plain ValueError, which survives the way back from a worker process
 
 
 class BadInput(ValueError):
@@ -26,7 +28,7 @@ class Failure(Exit, Exception):
         return self.args[0]
 
 
-def say(message: object, file: Any = None) -> None:
+def say(message: object, file: TextIO | None = None) -> None:
     """Print, and carry on if the reader has gone: Ctrl-C ends the `tee` in a pipe first, and terminals get closed."""
     try:
         print(message, file=file, flush=True)
@@ -39,7 +41,7 @@ def warn(message: object) -> None:
 
 
 def fail(message: object, code: int) -> NoReturn:
-    say(f"error: {message}", sys.stderr)
+    """`main` prints the message, once it has taken any secrets out of it."""
     raise Failure(str(message), code)
 
 
@@ -51,6 +53,17 @@ def explaining(problem: str) -> Iterator[None]:
     except Exception as error:
         cause = error if isinstance(error, BadInput) else f"{type(error).__name__}: {error}"
         raise BadInput(f"{problem} ({cause})") from error
+
+
+@contextmanager
+def refusing_bad_input() -> Iterator[None]:
+    """An algorithm refuses a flag with a ValueError that begins with it. A mistake in code keeps its traceback."""
+    try:
+        yield
+    except ValueError as error:
+        if not isinstance(error, BadInput) and not str(error).startswith(("--", BROKEN)):
+            raise
+        fail(error, 2)
 
 
 def as_flag(name: str) -> str:

@@ -1,0 +1,69 @@
+"""What a script hands to the runtime. The runtime knows nothing else about it.
+
+A declaration is a plain dictionary, so that a script can also read it when it runs alone. Version 1 is public: a
+run's folder holds a copy of its script, which must go on resuming that run under later runtimes.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Literal, NotRequired, TypedDict
+
+import gymnasium as gym
+import numpy as np
+
+VERSION = 1
+
+
+class Images(TypedDict):
+    """For a script that takes images. Its flags include screen_size, frame_stack, grayscale and auto_fire."""
+
+    stack: Callable[[Any, gym.Env], gym.Env]  # (args, env): an environment of uint8 images as one of frame stacks
+    atari_game: Callable[[str], str | None]  # the ROM behind an id, for which `join_envs` makes ALE's own vector
+    auto_fire: type  # the class of that vector under --auto-fire
+    eval_epsilon: float  # the share of random actions when Atari is evaluated
+
+
+class Declaration(TypedDict):
+    version: Literal[1]
+    name: str  # marks the files that the script writes
+    flags: type  # a dataclass that inherits the runtime's flags, and has those of `algorithm.NEEDED_FLAGS`
+
+    # "vectors": the agent sees float32 vectors. "images": it sees uint8 stacks of frames, and `images` is given.
+    observations: Literal["vectors", "images"]
+    images: NotRequired[Images]
+    # "discrete": numbers from 0. "masked": the same, and under --action-masks each observation ends in one flag for
+    # each action. "continuous": a Box, for which `to_env_actions(actions, space)` rescales a batch.
+    actions: Literal["discrete", "masked", "continuous"]
+    to_env_actions: NotRequired[Callable[[np.ndarray, Any], np.ndarray]]
+
+    make_env: Callable[[Any], gym.Env]  # (args): one plain environment
+    # (args, make_one, vectorize): all of them. `make_one(args)` makes one, and `vectorize(makers, autoreset_mode=...)`
+    # joins them.
+    join_envs: Callable[..., gym.vector.VectorEnv]
+
+    # (args, observation_space, action_space). Under --compile a torch agent also gets `compile_loss=torch.compile`.
+    agent: Callable[..., Any]
+    # (args, observation_space, action_space). A replay buffer of images also gets `make_frames`, which is called as
+    # np.zeros is. Without a buffer, `train` gets None.
+    buffer: NotRequired[Callable[..., Any]]
+    # "replay" needs the flags buffer_size, batch_size and learning_starts; "rollouts" num_steps and num_minibatches.
+    learns_from: NotRequired[Literal["replay", "rollouts"]]
+    train: Callable[..., None]  # (args, envs, agent, buffer, run)
+    # (agent, observations): the actions without exploration, from the framework's arrays to the framework's arrays.
+    play: Callable[[Any, Any], Any]
+    # (agent, observations): what the policy network gives for them without noise, such as Q-values: one of the
+    # framework's arrays, or a tuple. A model carries a few of these, by which a script with another network is told.
+    outputs: Callable[[Any, Any], Any]
+
+    # Each network, and its target if it has one: attributes of a torch agent, or fields of a JAX agent's `state`.
+    # "policy" is the one that a model file holds.
+    networks: Mapping[str, str | None]
+    # The agent's inputs that --normalize-observations standardises: "method" is that method's first argument, and
+    # "method.field" a field of it.
+    normalized: NotRequired[Sequence[str]]
+
+    warm_start: NotRequired[Callable[[Any], Mapping[str, Any]]]  # (args): other defaults for flags under --init-from
+    one_thread: NotRequired[Callable[[Any], bool]]  # (args): whether an update is too small to share among threads
+    # The least and the greatest value of flags that `flags.ranges.COMMON` lacks. A value must also be finite.
+    ranges: NotRequired[Mapping[str, tuple[float, float]]]
+    # Scripts to advise for environments that this one refuses.
+    relatives: NotRequired[Mapping[Literal["discrete", "continuous", "images"], str]]

@@ -1,0 +1,127 @@
+"""Joining environments into a vector, in this process or in one process each."""
+
+import os
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from functools import partial
+from typing import Any
+
+import gymnasium as gym
+
+from ..flags.groups import Flags
+from ..memory import check_memory
+from .images import LossWatch
+from .scores import OWN_RETURN
+from .single import OwnSpaces, converter_in
+from .workers import WORKER_BYTES, SendableInfo, WorkerDied, kill, settle_in
+
+
+class Joined(gym.vector.VectorEnv):
+    """What our vector environments add to Gymnasium's."""
+
+    own_spaces: OwnSpaces
+    own_returns: dict[int, float]  # of the episodes that have just ended, where wrappers change the rewards
+
+    def _add_info(self, vector_infos: dict[str, Any], env_info: dict[str, Any], env_num: int) -> dict[str, Any]:
+        """Gymnasium merges each `info` into arrays, and raises where types or shapes differ. We skip those."""
+        env_info.pop(OWN_RETURN, None)
+        if not env_info:
+            return vector_infos
+        if OWN_RETURN in env_info.get("final_info", ()):
+            self.own_returns[env_num] = env_info["final_info"].pop(OWN_RETURN)
+        try:
+            return super()._add_info(vector_infos, env_info, env_num)
+        except Exception:
+            for key, value in env_info.items():
+                with suppress(Exception):
+                    super()._add_info(vector_infos, {key: value}, env_num)
+        return vector_infos
+
+
+class EnvsHere(Joined, gym.vector.SyncVectorEnv):
+    pass
+
+
+class EnvsInWorkers(Joined, gym.vector.AsyncVectorEnv):
+    def check_alive(self, patience_s: float = 0) -> None:
+        for index, worker in enumerate(self.processes):
+            worker.join(patience_s)
+            if worker.exitcode:
+                raise WorkerDied(f"environment {index}", worker.exitcode) from None
+
+    @contextmanager
+    def naming_the_dead(self) -> Iterator[None]:
+        try:
+            yield
+        except (EOFError, ConnectionError):
+            if all(self.parent_pipes):  # else it is the environment's own error, which a worker has passed on
+                self.check_alive(1 / self.num_envs)
+                for index, worker in enumerate(self.processes):
+                    if worker.exitcode is not None:
+                        raise WorkerDied(f"environment {index}", worker.exitcode) from None
+            raise
+
+    def _poll_pipe_envs(self, timeout: float | None = None) -> bool:
+        """A dead worker's pipe stays open if a process that it started lives on, so waiting for it would never end."""
+        if timeout is None:
+            for pipe in filter(None, self.parent_pipes):
+                while not pipe.poll(1):
+                    self.check_alive()
+        return super()._poll_pipe_envs(timeout)
+
+    def _check_spaces(self) -> None:
+        with self.naming_the_dead():
+            super()._check_spaces()
+
+    def reset(self, **options: Any) -> Any:
+        with self.naming_the_dead():
+            return super().reset(**options)
+
+    def step(self, actions: Any) -> Any:
+        with self.naming_the_dead():
+            return super().step(actions)
+
+
+def make_watched(make_one: Callable[[], gym.Env]) -> gym.Env:
+    env = make_one()
+    converter = converter_in(env)
+    return LossWatch(env, converter) if converter and converter.strict else env
+
+
+def make_in_worker(make_one: Callable[[], gym.Env], parent: int, with_torch: bool, *keys: int) -> gym.Env:
+    if os.getpid() != parent:  # Gymnasium also makes one in the parent, to read its spaces
+        settle_in(with_torch, *keys)
+    return SendableInfo(make_one())
+
+
+def vectorize(args: Flags, makers: Sequence[Callable[[], gym.Env]], **settings: Any) -> Joined:
+    """What the script's `join_envs` gets in place of SyncVectorEnv."""
+    makers = [partial(make_watched, make) for make in makers]
+    if args.async_envs:
+        check_memory("a process for each environment", len(makers) * WORKER_BYTES, "drop --async-envs")
+        parent = os.getpid(), "torch" in sys.modules
+        makers = [partial(make_in_worker, make, *parent, args.seed, 2, index) for index, make in enumerate(makers)]
+        settings["context"] = "spawn"  # a fork can deadlock once JAX or torch has threads
+    envs = EnvsInWorkers(makers, **settings) if args.async_envs else EnvsHere(makers, **settings)
+    if not envs.call("has_wrapper_attr", "own_spaces")[0]:
+        close_envs(envs)
+        raise TypeError("join_envs must make its environments with `make_one`, or wrappers and checks miss them")
+    envs.own_spaces, envs.own_returns = envs.get_attr("own_spaces")[0], {}
+    return envs
+
+
+def kill_workers(envs: gym.vector.VectorEnv) -> None:
+    if isinstance(envs.unwrapped, gym.vector.AsyncVectorEnv):
+        for worker in envs.unwrapped.processes:
+            kill(worker)
+
+
+def close_envs(envs: gym.vector.VectorEnv, abandon: bool = False) -> None:
+    """Gymnasium's close() hangs or raises once a worker has died or hangs, so then the workers are killed."""
+    workers = envs.unwrapped.processes if isinstance(envs.unwrapped, gym.vector.AsyncVectorEnv) else []
+    if not (workers and abandon) and all(worker.is_alive() for worker in workers):
+        with suppress(EOFError, ConnectionError, WorkerDied):  # a worker may be dying right now
+            envs.close()
+    kill_workers(envs)
+    envs.unwrapped.closed = True

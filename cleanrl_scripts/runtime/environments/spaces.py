@@ -1,0 +1,65 @@
+"""Questions about Gymnasium's spaces."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+
+HUGE = 1e30  # a bound beyond this, such as the largest float32, is a way to write infinity
+
+
+def is_grid(space: Any) -> bool:
+    return isinstance(space, gym.spaces.Box) and len(space.shape) in (2, 3)
+
+
+def is_large_image(space: Any) -> bool:
+    return is_grid(space) and space.dtype == np.uint8 and sorted(space.shape)[-2] >= 32
+
+
+def is_camera(space: Any) -> bool:
+    """A large image of any type. A large matrix of floats may be a table, so that one needs an axis of channels."""
+    has_channels = is_grid(space) and len(space.shape) == 3 and min(space.shape) <= 4
+    return is_large_image(space) or (has_channels and sorted(space.shape)[1] >= 32)
+
+
+def is_bounded(space: Any) -> bool:
+    return space.is_bounded() and np.abs(np.array([space.low, space.high], np.float64)).max(initial=0) < HUGE
+
+
+def parts_of(space: Any) -> list[tuple[Any, Any]]:
+    """The keys and the parts of a Dict or a Tuple; none for any other space."""
+    if isinstance(space, gym.spaces.Dict):
+        return list(space.items())
+    return list(enumerate(space)) if isinstance(space, gym.spaces.Tuple) else []
+
+
+def leaves_of(space: Any, keys: tuple = ()) -> Iterator[tuple[tuple, Any]]:
+    """Each innermost part, after the keys that lead to it."""
+    if not parts_of(space):
+        yield keys, space
+    for key, part in parts_of(space):
+        yield from leaves_of(part, (*keys, key))
+
+
+def unflattenable(space: Any) -> str:
+    """Why Gymnasium cannot flatten a space, or nothing if it can."""
+    if isinstance(space, gym.spaces.Dict):
+        odd = [f"the key {key!r} is {type(part).__name__}" for key, part in space.items() if unflattenable(part)]
+        return ", ".join(odd)
+    try:
+        return "" if space.is_np_flattenable else str(space)
+    except NotImplementedError:  # a package's own kind of space
+        return type(space).__name__
+
+
+def describe_space(space: Any) -> str:
+    """Like repr, but complete, and the same in every version of Gymnasium and NumPy."""
+    if hasattr(space, "spaces"):
+        parts = space.spaces.items() if isinstance(space.spaces, dict) else enumerate(space.spaces)
+        return f"{type(space).__name__}({', '.join(f'{key}: {describe_space(part)}' for key, part in parts)})"
+    facts = [f"shape={space.shape}", f"dtype={space.dtype}"]
+    for name in ("n", "nvec", "start", "low", "high", "max_length"):
+        if values := np.ravel(getattr(space, name, [])).tolist():
+            facts.append(f"{name}={values[0] if len(set(values)) == 1 else values}")
+    return f"{type(space).__name__}({', '.join(facts)})"

@@ -1,0 +1,74 @@
+"""What a process that holds an environment needs, on its side and on its parent's."""
+
+import importlib
+import multiprocessing
+import os
+import pickle
+import signal
+import threading
+from contextlib import suppress
+from typing import Any
+
+import gymnasium as gym
+import psutil
+
+from .seeding import seed_globals
+
+WORKER_BYTES = 50e6  # the least that a process with NumPy and Gymnasium takes
+
+
+class WorkerDied(RuntimeError):
+    def __init__(self, whose: str, code: int | None) -> None:
+        cause = f" ({signal.strsignal(-code)})" if code and code < 0 else ""
+        super().__init__(f"the worker of {whose} died with exit code {code}{cause}")
+
+
+def end_with_parent() -> None:
+    """A worker that hangs in `step` would outlive a run that was killed."""
+    if parent := multiprocessing.parent_process():
+        parent.join()
+        kill_tree(psutil.Process())
+
+
+def settle_in(with_torch: bool, *keys: int) -> None:
+    """The first thing that a worker does."""
+    for name in {"SIGINT", "SIGHUP"} & set(dir(signal)):  # these are for the parent, which stops its workers
+        signal.signal(getattr(signal, name), signal.SIG_IGN)
+    multiprocessing.current_process().daemon = False  # or the environment could not start a process of its own
+    threading.Thread(target=end_with_parent, daemon=True).start()
+    if with_torch:  # now, so that it is seeded before the environment imports it
+        importlib.import_module("torch")
+    seed_globals(*keys)
+
+
+def kill_tree(process: psutil.Process) -> None:
+    for member in [*process.children(recursive=True), process]:
+        with suppress(psutil.NoSuchProcess):
+            member.kill()
+
+
+def kill(worker: Any) -> None:
+    """With any process that its environment has started."""
+    if worker.is_alive() and worker.pid != os.getpid():
+        with suppress(psutil.NoSuchProcess):
+            kill_tree(psutil.Process(worker.pid))
+    worker.join()
+
+
+def sendable(info: dict[str, Any]) -> dict[str, Any]:
+    """Without what cannot cross to another process, such as a lambda."""
+    kept = {}
+    for key, value in info.items():
+        with suppress(Exception):
+            kept[key] = pickle.loads(pickle.dumps(value))
+    return kept
+
+
+class SendableInfo(gym.Wrapper):
+    def reset(self, *, seed: int | None = None, options: Any = None) -> Any:
+        observation, info = self.env.reset(seed=seed, options=options)
+        return observation, sendable(info)
+
+    def step(self, action: Any) -> Any:
+        *outcome, info = self.env.step(action)
+        return *outcome, sendable(info)

@@ -1,0 +1,60 @@
+"""What the runtime needs from a framework."""
+
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import AbstractContextManager, ExitStack
+from typing import Any, Protocol
+
+import numpy as np
+
+from ..flags.groups import Flags
+
+Arrays = dict[str, np.ndarray]
+
+
+class Framework(Protocol):
+    libraries: tuple[str, ...]  # whose versions a run records
+
+    def set_up(self, args: Flags, one_thread: bool, stack: ExitStack) -> str:
+        """Seed and configure it until `stack` closes, and name the device."""
+
+    def compiles(self, args: Flags) -> bool: ...
+
+    def agent_options(self, args: Flags) -> dict[str, Any]:
+        """Keyword arguments for an agent that is to be trained."""
+
+    def building(self) -> AbstractContextManager:
+        """A context in which making an agent leaves the global random state alone."""
+
+    def set_playing(self, agent: Any, networks: Iterable[str]) -> ExitStack:
+        """Take the networks out of training mode, until the result is closed."""
+
+    def call(self, function: Callable, agent: Any, observations: np.ndarray) -> list[np.ndarray]:
+        """The arrays that `function(agent, observations)` gives, in NumPy on both sides and with no gradients."""
+
+    def is_on_cpu(self, agent: Any) -> bool: ...
+
+    def weights(self, agent: Any, network: str = "policy") -> Arrays:
+        """As a model file holds them."""
+
+    def load_weights(self, agent: Any, weights: Arrays, network: str = "policy") -> None: ...
+
+    def random_state(self) -> Arrays: ...
+
+    def set_random_state(self, arrays: Mapping[str, np.ndarray]) -> None: ...
+
+    def stored_name(self, path: str) -> str:
+        """The name in a checkpoint of the array at this path of attributes."""
+
+    def is_constant(self, value: Any) -> bool:
+        """Whether `value` only describes, like a device or a dtype, so that a checkpoint can leave it out."""
+
+    def to_array(self, value: Any) -> tuple[np.ndarray, Any] | None:
+        """A tensor's numbers and a note, in JSON, for `from_array`; None for anything else."""
+
+    def from_array(self, array: np.ndarray, note: Any, live: Any) -> Any:
+        """The tensor again. `live` is what a fresh agent has in its place."""
+
+    def get_state(self, value: Any) -> dict[str, Any] | None:
+        """The parts of one of the framework's own objects, such as an optimizer; None for anything else."""
+
+    def set_state(self, value: Any, state: dict[str, Any]) -> None: ...

@@ -1,0 +1,1 @@
+"""From an agent or a model file to a policy, and playing episodes with it."""

@@ -1,0 +1,69 @@
+"""From a model file to a policy, if this script's network is the one that made it."""
+
+from typing import Any
+
+from ..algorithm import Algorithm
+from ..environments.making import Environments, Spaces, is_ours
+from ..errors import BadInput, warn
+from ..flags.groups import Flags
+from ..storage.files import Stored, check_fit
+from ..storage.headers import check_spaces
+from ..storage.opening import check_same_script
+from .normalizing import Normalizer, split_model
+from .policy import Policy
+from .proof import Prover
+
+
+def check_network(algorithm: Algorithm, model: Stored, prover: Prover, allow_changed_script: bool) -> None:
+    """`prover` has the model's weights. A model without a proof has only its script's fingerprint to go by."""
+    if not model.header.get("proof"):
+        if not allow_changed_script:
+            check_same_script(algorithm, model, str(model.path))
+        return
+    with model.refusing():
+        is_same = prover.confirms(model.header["proof"])
+    if not is_same:
+        problem = f"with the weights in {model.path}, this script's network does not give what the model's gave"
+        raise BadInput(f"{problem}; {model.maker()}")
+
+
+def load_agent(algorithm: Algorithm, args: Flags, model: Stored, spaces: Spaces) -> tuple[Any, Normalizer | None]:
+    """An agent with the model's weights, out of training mode, and the model's statistics."""
+    framework, agent_spaces = algorithm.framework, Environments(algorithm).agent_spaces(args, spaces)
+    with model.refusing():
+        check_spaces(model.header, spaces)
+        weights, normalizer = split_model(model.arrays)
+    with framework.building():
+        agent = algorithm.agent(args, *agent_spaces)
+        try:
+            check_fit(framework.weights(agent), weights)
+        except BadInput as error:
+            raise BadInput(f"{error}; {model.maker()}") from None
+        framework.load_weights(agent, weights)
+        framework.set_playing(agent, algorithm.networks)
+        check_network(algorithm, model, Prover(algorithm, args, agent, agent_spaces), args.allow_changed_script)
+    return agent, normalizer
+
+
+def check_same_game(algorithm: Algorithm, args: Flags, env: Any) -> None:
+    """Two settings change what a pixel policy meets, and do not show in the spaces."""
+    if not algorithm.images:
+        return
+    firing, emulator = algorithm.images["auto_fire"], getattr(env, "unwrapped", None)
+    if isinstance(emulator, firing.__bases__) and isinstance(emulator, firing) != args.auto_fire:
+        warn(f"this model was trained on another game; make its environment with Args(auto_fire={args.auto_fire})")
+    if is_ours(env) and env.unwrapped.own_spaces.scaled_bytes and not args.scale_images:
+        raise BadInput("this model was trained on unscaled images; make its environment with Args(scale_images=False)")
+
+
+def policy_from(algorithm: Algorithm, args: Flags, model: Stored, env: Any) -> Policy:
+    """Only `env`'s spaces are read."""
+    environments = Environments(algorithm)
+    spaces = environments.spaces_of(env)
+    check_same_game(algorithm, args, env)
+    agent, normalizer = load_agent(algorithm, args, model, spaces)
+    seen = environments.agent_spaces(args, spaces)[0]
+    if is_ours(env) and env.single_observation_space.shape != seen.shape:
+        flags = f"frame_stack={args.frame_stack}, action_masks={args.action_masks}"
+        raise BadInput(f"the model takes observations of shape {seen.shape}; make its environment with Args({flags})")
+    return Policy(algorithm, args, agent, spaces, normalizer, seen if is_ours(env) else None)

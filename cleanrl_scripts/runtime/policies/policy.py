@@ -1,0 +1,112 @@
+"""An agent without its exploration, as `action = policy(observation)`."""
+
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+from gymnasium.vector.utils import batch_space, iterate
+
+from ..algorithm import Algorithm
+from ..environments.actions import from_joint, joint_space
+from ..environments.fit import misfit
+from ..environments.making import Spaces
+from ..environments.masks import joint_mask, offered_mask
+from ..environments.spaces import leaves_of
+from ..environments.vectors import History
+from ..flags.groups import Flags
+from .normalizing import Normalizer
+
+
+def batch_size_of(space: gym.Space, observation: Any) -> int | None:
+    """None for a single observation. A batch has one more axis in front, in each of its parts."""
+    keys, leaf = next(leaves_of(space))
+    try:
+        for key in keys:
+            observation = observation[key]
+    except (LookupError, TypeError):
+        return None
+    shape = np.shape(observation) if leaf.shape is not None else ()
+    return shape[0] if shape and shape[1:] == leaf.shape else None
+
+
+class Policy:
+    """It takes one observation or a batch, as the environment gives them, and answers in the environment's actions.
+
+    With `as_trained`, both are instead those of the script's own vector environment.
+    """
+
+    def __init__(
+        self,
+        algorithm: Algorithm,
+        args: Flags,
+        agent: Any,
+        spaces: Spaces,
+        normalizer: Normalizer | None,
+        as_trained: gym.Space | None = None,
+    ) -> None:
+        self.algorithm, self.agent, self.normalizer = algorithm, agent, normalizer
+        self.observation_space = as_trained or spaces.observations
+        self.action_space = joint_space(spaces.actions) if as_trained else spaces.actions
+        self.is_masked = bool(args.action_masks)
+        self.adds_mask = self.is_masked and not as_trained
+        self.history = History(1 if algorithm.images or as_trained else args.frame_stack)
+
+    def reset(self, mask: Any = None) -> None:
+        """Forget the episode so far: in every environment, or in those of a batch where `mask` is true."""
+        self.history.reset(mask)
+
+    def __call__(self, observation: Any, action_mask: Any = None) -> Any:
+        size = batch_size_of(self.observation_space, observation)
+        if size is None:
+            return self.for_one(observation, action_mask)
+        is_box = isinstance(self.observation_space, gym.spaces.Box)
+        rows = list(observation if is_box else iterate(batch_space(self.observation_space, size), observation))
+        masks = [None] * size if action_mask is None else list(action_mask)
+        if isinstance(action_mask, tuple):  # a batch for each part of the action
+            masks = list(zip(*action_mask, strict=True))
+        if len(masks) != size:
+            raise ValueError(f"a batch of {size} observations needs {size} action masks, not {len(masks)}")
+        return self.for_each(rows, masks)
+
+    def for_one(self, observation: Any, action_mask: Any = None) -> Any:
+        actions = self.for_each([observation], [action_mask])
+        return actions[0, ...] if isinstance(self.action_space, gym.spaces.Box) else actions[0]  # a Box's is an array
+
+    def for_each(self, observations: list[Any], masks: list[Any]) -> np.ndarray:
+        inputs = np.stack([self.as_array(observation) for observation in observations])
+        flags = [self.flags_for(mask, observation) for mask, observation in zip(masks, observations, strict=True)]
+        inputs = self.history.after(inputs)
+        if self.adds_mask:
+            inputs = np.concatenate([inputs, np.array(flags)], 1, dtype=np.float32)
+        if self.normalizer:
+            inputs = self.normalizer(inputs)
+        (actions,) = self.algorithm.framework.call(self.algorithm.play, self.agent, inputs)
+        if self.algorithm.to_env_actions:
+            return self.algorithm.to_env_actions(actions, self.action_space)
+        return actions if self.algorithm.actions == "continuous" else from_joint(actions, self.action_space)
+
+    def as_array(self, observation: Any) -> np.ndarray:
+        space = self.observation_space
+        if problem := misfit(space, observation):
+            raise ValueError(f"the policy was given {problem}")
+        if self.algorithm.images:
+            return np.asarray(observation, np.uint8).reshape(space.shape)
+        with np.errstate(over="ignore"):
+            features = np.asarray(gym.spaces.flatten(space, observation), np.float32)
+        if not np.isfinite(features).all():
+            raise ValueError("the policy was given a non-finite observation: it holds a NaN or an infinity")
+        return features
+
+    def flags_for(self, mask: Any, observation: Any) -> np.ndarray | None:
+        if not self.is_masked and mask is not None:
+            raise ValueError("this policy was trained without --action-masks, so it takes no action_mask")
+        if not self.adds_mask:
+            return None
+        mask = offered_mask(None, observation, {}) if mask is None else mask
+        if mask is None:
+            advice = "call it as policy(observation, action_mask=mask)"
+            raise ValueError(f"this policy was trained with --action-masks; {advice}")
+        flags = joint_mask(mask, self.action_space)
+        if not flags.any():
+            raise ValueError("the action mask is all zeros")
+        return flags

@@ -1,0 +1,64 @@
+"""A model proves its network: it carries what that gave for a few inputs. Weights alone fit many networks.
+
+So a reworded script or a new loss opens the model, and another activation does not.
+"""
+
+import hashlib
+import math
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+
+from ..algorithm import Algorithm
+from ..flags.groups import Flags
+
+SIZES = np.array([0.3, 1, 1, 3])  # of the features in each input, for vectors
+KEPT = 256  # at most so many numbers are kept of each output
+EXACT, ROUNDED = 1e-3, 5e-2  # the tolerance, as a share of the outputs' spread: in float32 on a CPU, and elsewhere
+
+
+def inputs_for(space: gym.spaces.Box, mask_size: int, seed: str) -> np.ndarray:
+    """They are spelt out by a hash of `seed`, so they take no room and are the same under any NumPy."""
+    shape = (len(SIZES), *space.shape)
+    noise = np.frombuffer(hashlib.shake_256(seed.encode()).digest(math.prod(shape)), np.uint8).reshape(shape)
+    if space.dtype == np.uint8:
+        return noise.copy()
+    features = ((noise / 127.5 - 1) * SIZES[:, None]).astype(np.float32)
+    features[:, features.shape[1] - mask_size :] = 1  # every action is legal
+    return features
+
+
+class Prover:
+    def __init__(self, algorithm: Algorithm, args: Flags, agent: Any, spaces: tuple[Any, Any]) -> None:
+        self.algorithm, self.agent, self.space = algorithm, agent, spaces[0]
+        self.mask_size = int(spaces[1].n) if args.action_masks else 0
+        self.is_exact = algorithm.framework.is_on_cpu(agent) and not vars(args).get("bfloat16")
+
+    def outputs(self, seed: str) -> list[np.ndarray]:
+        algorithm, framework = self.algorithm, self.algorithm.framework
+        inputs = inputs_for(self.space, self.mask_size, seed)
+        with framework.set_playing(self.agent, algorithm.networks):
+            outputs = framework.call(algorithm.outputs, self.agent, inputs)
+            if algorithm.actions == "continuous":  # a discrete choice could turn on a rounding
+                outputs += framework.call(algorithm.play, self.agent, inputs)
+        flat = [np.ravel(output).astype(np.float64) for output in outputs]
+        return [output[np.linspace(0, len(output) - 1, min(len(output), KEPT)).astype(int)] for output in flat]
+
+    def proof(self) -> dict[str, Any] | None:
+        """None for a network that does not repeat itself, whose model is left with the script's fingerprint."""
+        seed = "inputs"
+        proof = {"seed": seed, "exact": self.is_exact, "outputs": [output.tolist() for output in self.outputs(seed)]}
+        return proof if self.confirms(proof) else None
+
+    def confirms(self, proof: dict[str, Any]) -> bool:
+        theirs, ours = [np.array(output, np.float64) for output in proof["outputs"]], self.outputs(proof["seed"])
+        if [output.shape for output in theirs] != [output.shape for output in ours]:
+            return False
+        share = EXACT if self.is_exact and proof["exact"] else ROUNDED
+        for expected, found in zip(theirs, ours, strict=True):
+            finite = np.append(expected[np.isfinite(expected)], [] if np.isfinite(expected).any() else [0])
+            tolerance = share * (np.ptp(finite) + np.abs(finite).max() / 5) + 1e-6
+            if not np.allclose(found, expected, rtol=0, atol=tolerance, equal_nan=True):
+                return False
+        return True

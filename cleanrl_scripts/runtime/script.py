@@ -1,0 +1,91 @@
+"""The way into the runtime. A script imports only from here, so these names are public."""
+
+from collections.abc import Callable, Collection
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, Literal
+
+import gymnasium as gym
+
+from .algorithm import Algorithm, checked
+from .declaration import Declaration
+from .environments.making import Environments
+from .flags.groups import (
+    Flags,
+    FlatJaxFlags,
+    FlatTorchFlags,
+    PixelTorchFlags,
+    ReplayPixelJaxFlags,
+    ReplayPixelTorchFlags,
+)
+from .flags.parsing import parse_command_line
+from .frameworks.base import Framework
+from .policies.loading import policy_from
+from .policies.policy import Policy
+from .storage.files import read_model
+from .storage.source import read_source
+from .training.commands import run_script
+
+__all__ = [
+    "Declaration",
+    "FlatJaxFlags",
+    "FlatTorchFlags",
+    "PixelTorchFlags",
+    "ReplayPixelJaxFlags",
+    "ReplayPixelTorchFlags",
+    "Script",
+]
+
+
+def load_framework(name: str) -> Framework:
+    if name == "jax":
+        from .frameworks.on_jax import Jax
+
+        return Jax()
+    from .frameworks.on_torch import Torch
+
+    return Torch()
+
+
+class Script:
+    """A script with the runtime around it. `declare` is asked at each call, so a notebook's later cell can redefine."""
+
+    def __init__(self, declare: Callable[[], Declaration], framework: Literal["torch", "jax"]) -> None:
+        self.declare, self.framework = declare, load_framework(framework)
+        origin = declare.__code__.co_filename
+        self.source = read_source(origin)  # now, since the file may be edited while a program runs
+        is_file = Path(origin).is_file() and "ipykernel" not in origin
+        self.file = Path(origin).absolute() if is_file else None
+
+    def algorithm(self) -> Algorithm:
+        return checked(self.declare(), self.framework, self.file, self.source)
+
+    def main(self, args: Flags, given: Collection[str] = (), train: Callable | None = None) -> Path:
+        """Train, resume or evaluate, and return the run's folder. Bad input exits with 2, and a failed run with 1.
+
+        With `resume` or `eval`, a field left at its default takes the stored run's value, unless `given` names it.
+        `train` runs in place of the script's own loop: that is how a benchmark gets inside a real run.
+        """
+        return run_script(self.algorithm(), args, given, train)
+
+    def run_command_line(self) -> Path:
+        return self.main(*parse_command_line(self.algorithm().flags))
+
+    def make_env(self, args: Flags, render: bool = False) -> gym.Env:
+        """The script's plain environment, with its wrappers, and held to its spaces."""
+        maker = Environments(self.algorithm()).maker
+        return maker.checked(args, render) if maker.stack else maker.for_evaluation(args, render)
+
+    def make_envs(self, args: Flags) -> gym.vector.VectorEnv:
+        """The vector environment that is trained on."""
+        return Environments(self.algorithm()).for_training(args)
+
+    def make_eval_env(self, args: Flags) -> gym.Env:
+        """The one environment on which a policy is evaluated."""
+        return Environments(self.algorithm()).for_evaluation(args)
+
+    def load_policy(self, path: str | Path, env: Any, allow_changed_script: bool = False) -> Policy:
+        """The policy in a model file or run folder, as `action = policy(observation)`. Only `env`'s spaces are read."""
+        algorithm = self.algorithm()
+        model = read_model(algorithm, path)
+        return policy_from(algorithm, replace(model.args, allow_changed_script=allow_changed_script), model, env)

@@ -1,0 +1,103 @@
+"""Reading a model or a run.json whole, once, and writing a model."""
+
+import json
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+import safetensors.numpy
+
+from ..algorithm import Algorithm
+from ..errors import BadInput, explaining
+from ..flags.groups import Flags
+from ..frameworks.base import Arrays
+from .folder import replacing
+from .formats import MODEL, RECORD
+from .headers import Header, read_field, stored_args, was_made_alone
+from .source import are_akin, copies_in, digest_of, fingerprint_of
+
+RECORD_FIELDS = {"status": Literal["running", "finished", "interrupted", "failed"], "tags": list[str], "wandb_id": str}
+
+
+@dataclass(frozen=True)
+class Stored:
+    """A model, or a run.json, which has no arrays. All that run.json holds is in its `header`."""
+
+    path: Path
+    header: Header
+    args: Flags
+    arrays: Arrays
+    problem: str  # begins a refusal of it
+
+    def refusing(self) -> AbstractContextManager:
+        return explaining(self.problem)
+
+    def fingerprint(self) -> str | None:
+        """Of the script that last trained it. Where the file is too old to say, the copy beside it does."""
+        last = [self.header.get("algorithm"), *self.header.get("resumed_with", [])][-1]
+        return last if "algorithm" in self.header else next(iter(copies_in(self.path.parent)), None)
+
+    def is_from(self, algorithm: Algorithm) -> bool:
+        """Whether nothing says that another text of the script made it."""
+        if was_made_alone(self.header):
+            return self.header.get("source_sha256") == digest_of(algorithm.source)
+        theirs, ours = self.fingerprint(), fingerprint_of(algorithm)
+        return not theirs or not ours or are_akin(theirs, ours)
+
+    def maker(self) -> str:
+        """Advice that names the script that made it."""
+        copy = copies_in(self.path.parent).get(self.fingerprint() or "")
+        if copy:
+            return f"use {copy}, the copy of the script that made it"
+        return f"use the script that made it, whose runs are named {self.header['config'].get('exp_name')!r}"
+
+
+def model_path(path: str | Path) -> Path:
+    path = Path(path).expanduser()
+    return path / MODEL if path.is_dir() else path
+
+
+def read_header(path: Path) -> Header:
+    with safetensors.safe_open(path, "numpy") as file:
+        return {key: json.loads(text) for key, text in file.metadata().items()}
+
+
+def read_model(algorithm: Algorithm, source: str | Path, given: Flags = None) -> Stored:
+    path = model_path(source)
+    problem = f"cannot use {path} as a model of {algorithm.name}.py"
+    with explaining(problem), safetensors.safe_open(path, "numpy") as file:
+        header = {key: json.loads(text) for key, text in file.metadata().items()}
+        args = stored_args(algorithm, header, given)
+        return Stored(
+            path.absolute(), header, args, {name: file.get_tensor(name) for name in file.offset_keys()}, problem
+        )
+
+
+def read_record(algorithm: Algorithm, folder: str | Path, given: Flags = None) -> Stored:
+    path, problem = (
+        Path(folder, RECORD),
+        f"cannot use {folder} as a run folder of {algorithm.name}.py: see its {RECORD}",
+    )
+    with explaining(problem):
+        record = json.loads(path.read_bytes())
+        if not isinstance(record, dict):
+            raise BadInput("it is not a JSON object")
+        args = stored_args(algorithm, record, given)
+        if was_made_alone(record):
+            raise BadInput("the script ran alone, and wrote no checkpoint; --init-from starts from its model")
+        record |= {name: read_field(record, name, kind) for name, kind in RECORD_FIELDS.items()}
+        return Stored(path.absolute(), record, args, {}, problem)
+
+
+def write_model(path: Path, header: dict[str, Any], weights: Arrays) -> None:
+    with replacing(path) as file:
+        file.write(safetensors.numpy.save(weights, {key: json.dumps(value) for key, value in header.items()}))
+
+
+def check_fit(own: Arrays, stored: Arrays) -> None:
+    for name in own | stored:
+        ours, theirs = (f"shape {arrays[name].shape}" if name in arrays else "nothing" for arrays in (own, stored))
+        if ours != theirs:
+            problem = f"for {name} they have {theirs} and the network has {ours}"
+            raise BadInput(f"the stored weights do not fit this script's network: {problem}")

@@ -1,0 +1,1 @@
+"""One call of `main`, from its flags to its last file."""

@@ -1,0 +1,92 @@
+"""What `main` does with its flags: train, resume or evaluate."""
+
+import json
+import os
+import shutil
+import sys
+from collections.abc import Callable, Collection
+from contextlib import ExitStack, closing
+from pathlib import Path
+
+import numpy as np
+
+from ..algorithm import Algorithm
+from ..environments.making import Environments, has_step_limit
+from ..environments.seeding import keeping_random_state, seed_globals
+from ..environments.trial import try_env
+from ..environments.workers import WorkerDied
+from ..errors import Failure, fail, refusing_bad_input, say, warn
+from ..flags.groups import Flags
+from ..flags.secrets import scrub_error
+from ..policies.evaluation import Evaluation
+from ..policies.loading import policy_from
+from ..policies.videos import Videos, try_video
+from ..storage.files import Stored
+from ..storage.formats import MODEL
+from .job import Job, settle
+from .tracking import Tracker
+from .training import Training
+
+
+def warn_of_an_idle_gpu(algorithm: Algorithm, args: Flags, device: str) -> None:
+    hidden = os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1") or os.environ.get("JAX_PLATFORMS") == "cpu"
+    if args.cuda and device == "cpu" and not hidden and shutil.which("nvidia-smi"):
+        warn(f"not using the GPU; install {algorithm.framework.libraries[0]} for CUDA, or pass --no-cuda")
+
+
+def evaluate_model(job: Job, model: Stored, stack: ExitStack) -> Path:
+    args, folder, videos, tracker = job.args, model.path.parent, None, Tracker()
+    env = stack.enter_context(closing(Environments(job.algorithm).for_evaluation(args)))
+    policy = policy_from(job.algorithm, args, model, env)
+    if args.capture_video:
+        try_video(env)
+        prefix = "" if model.path.name == MODEL else f"{model.path.stem}-"
+        videos = Videos(folder, f"{prefix}seed{args.seed}")
+    if args.track:
+        tracker.start_for_evaluation(args, job.start, f"{folder.name}/{model.path.stem}", stack)
+    scores = Evaluation(args, env, policy, has_step_limit(env), videos).play()
+    mean = float(np.mean(scores.returns))
+    tracker.log(0, {"eval/mean_return": mean})
+    tracker.log_videos(0, videos.paths if videos else [])
+    say(json.dumps({"mean_return": mean, "returns": scores.returns} | ({"cut": scores.cut} if scores.cut else {})))
+    return job.shown(folder)
+
+
+def run_job(job: Job, train: Callable) -> Path:
+    algorithm, args = job.algorithm, job.args
+    if job.has_finished():
+        say(f"{args.resume} has finished already; a larger --total-timesteps extends it")
+        return Path(args.resume)
+    if str(job.start) not in sys.path and (":" in args.env_id or args.wrappers):
+        sys.path.append(str(job.start))  # now, since an environment may change the current folder
+    with ExitStack() as stack:
+        stack.callback(os.chdir, job.start)
+        with refusing_bad_input():
+            seed_globals(args.seed)
+            device = algorithm.framework.set_up(args, algorithm.one_thread(args), stack)
+            warn_of_an_idle_gpu(algorithm, args, device)
+            if args.eval and job.stored:
+                return evaluate_model(job, job.stored, stack)
+            with keeping_random_state():
+                trial = try_env(Environments(algorithm), args, job.chosen, try_video)
+            try:
+                training = Training(job, trial, device, stack)
+            except WorkerDied as error:
+                fail(error, 1)
+        training.execute(train)
+        return job.shown(training.run.folder)
+
+
+def run_script(algorithm: Algorithm, args: Flags, given: Collection[str], train: Callable | None = None) -> Path:
+    """Every error leaves through here, without its secrets."""
+    texts = [str(args.env_kwargs), *args.wrappers]
+    try:
+        with refusing_bad_input():
+            job = settle(algorithm, args, given)
+        texts += [job.args.env_kwargs, *job.args.wrappers]
+        return run_job(job, train or algorithm.train)
+    except BaseException as error:
+        scrub_error(error, texts)
+        if isinstance(error, Failure):
+            say(f"error: {error}", sys.stderr)
+        raise

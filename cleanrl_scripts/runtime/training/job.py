@@ -1,0 +1,102 @@
+"""What one call of `main` is to do. Its flags are settled here, once, and each stored file is read once."""
+
+import os
+from collections.abc import Collection
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from ..algorithm import Algorithm
+from ..errors import BadInput, warn
+from ..flags.groups import Flags
+from ..flags.ranges import check_flags, check_texts
+from ..flags.secrets import HIDDEN
+from ..flags.values import chosen_flags
+from ..storage.files import Stored, read_model, read_record
+from ..storage.opening import check_resumable, check_same_script, lacks_secrets, opened_args, with_handed_secrets
+
+
+@dataclass(frozen=True)
+class Job:
+    algorithm: Algorithm
+    args: Flags  # all but those that the environment decides, which `try_env` adds
+    chosen: Collection[str]  # the flags that the user has set
+    start: Path  # the folder that it was started from, which an environment may leave
+    stored: Stored | None = None  # the model of --eval, or the record of --resume
+    source: Stored | None = None  # the model of --init-from
+
+    def shown(self, path: Path) -> Path:
+        """A path as the user would type it."""
+        typed = self.args.resume or self.args.eval or self.args.runs_dir
+        return path if os.path.isabs(typed) else path.relative_to(self.start)
+
+    def has_finished(self) -> bool:
+        if not (self.args.resume and self.stored):
+            return False
+        record, old = self.stored.header, self.stored.args
+        has_new_goal = record.get("stop_reason") and self.args.stop_at_return != old.stop_at_return
+        return record["status"] == "finished" and not has_new_goal and self.args.total_timesteps == old.total_timesteps
+
+
+def with_home(args: Flags) -> Flags:
+    """A shell leaves the ~ in `--runs-dir=~/runs` alone."""
+    paths = {"runs_dir": args.runs_dir, "eval": args.eval, "resume": args.resume, "init_from": args.init_from}
+    args = replace(args, **{name: os.path.expanduser(path) for name, path in paths.items() if path is not None})
+    return replace(args, init_from=args.init_from and os.path.abspath(args.init_from))  # a resume may start elsewhere
+
+
+def with_source_flags(algorithm: Algorithm, args: Flags, chosen: Collection[str], source: Stored) -> Flags:
+    """The source's weights fit only inputs like its own, and the script may start differently from good weights."""
+    changes = {name: value for name, value in algorithm.warm_start(args).items() if name not in chosen}
+    if "action_masks" not in chosen:
+        changes["action_masks"] = source.args.action_masks
+    if algorithm.images:
+        changes |= {} if "scale_images" in chosen else {"scale_images": source.args.scale_images}
+    elif source.args.normalize_observations:
+        changes["normalize_observations"] = True
+    elif args.normalize_observations:
+        raise BadInput(f"{args.init_from} was trained on raw observations; drop --normalize-observations")
+    return replace(args, **changes)
+
+
+def warn_of_idle_flags(algorithm: Algorithm, args: Flags) -> None:
+    if args.eval_frequency > args.total_timesteps:
+        warn("there will be no best model: --eval-frequency is above --total-timesteps")
+    if algorithm.warm_up(args) >= args.total_timesteps:
+        warn("nothing will be learned: --learning-starts is not below --total-timesteps")
+    if algorithm.learns_from == "rollouts" and args.num_envs * (args.num_steps - 1) >= args.total_timesteps:
+        warn("nothing will be learned: --total-timesteps is below one rollout, --num-steps times --num-envs")
+
+
+def settle(algorithm: Algorithm, args: Flags, given: Collection[str]) -> Job:
+    check_texts(args)
+    args = with_home(args)
+    chosen, stored, source = chosen_flags(args, given), None, None
+    if args.eval is not None and args.resume is not None:
+        raise BadInput("--eval and --resume exclude each other; give one")
+    if args.eval is not None:
+        if args.eval_episodes == 0:
+            raise BadInput("--eval needs --eval-episodes of 1 or more")
+        stored = read_model(algorithm, args.eval, given=args)
+        episodes = stored.args.eval_episodes or args.eval_episodes
+        for_this_call = {"capture_video": False, "track": False, "eval_episodes": episodes}
+        stored = replace(stored, args=replace(stored.args, **for_this_call))
+        args = opened_args(stored, chosen, algorithm.command)
+    elif args.resume is not None:
+        stored = read_record(algorithm, args.resume, given=args)
+        if not args.allow_changed_script:
+            check_same_script(algorithm, stored, f"the run in {args.resume}")
+        args = opened_args(stored, chosen, algorithm.command)
+        check_resumable(stored.args, args)
+    else:
+        args = with_handed_secrets(args)
+        if lacks_secrets(args):
+            raise BadInput(f"{HIDDEN} stands for a secret that was not stored; give the real value in its place")
+        if args.init_from:
+            source = read_model(algorithm, args.init_from, given=args)
+            args = with_source_flags(algorithm, args, chosen, source)
+    args = check_flags(args, algorithm.ranges)
+    if not args.eval:
+        warn_of_idle_flags(algorithm, args)
+    if not algorithm.images and args.normalize_observations and not algorithm.normalized:
+        raise BadInput('--normalize-observations needs the script to declare its "normalized" inputs')
+    return Job(algorithm, args, chosen.keys(), Path.cwd(), stored, source)

@@ -1,0 +1,49 @@
+"""--eval-frequency and --stop-at-return: evaluations during training, and the best model among them."""
+
+from contextlib import ExitStack, closing
+from dataclasses import replace
+
+import numpy as np
+
+from ..environments.making import Environments
+from ..environments.seeding import keeping_random_state
+from ..environments.trial import Trial
+from ..errors import explaining, say
+from ..policies.evaluation import Evaluation
+from ..policies.policy import Policy
+from ..storage.files import read_header
+from ..storage.formats import BEST_MODEL
+from .run import Run
+
+
+class PeriodicEvaluation:
+    """Each plays episodes of its own, and none those of the final evaluation or of --eval."""
+
+    def __init__(self, run: Run, trial: Trial, stack: ExitStack) -> None:
+        self.run, self.args, learner = run, replace(run.args, capture_video=False), run.learner
+        with keeping_random_state():
+            self.env = Environments(learner.algorithm).beside_training(self.args, trial.may_share)
+        stack.enter_context(closing(self.env))
+        policy = Policy(learner.algorithm, self.args, learner.agent, trial.spaces, learner.normalizer)
+        self.evaluation = Evaluation(self.args, self.env, policy, trial.has_step_limit, poll=run.poll_evaluation)
+        if run.args.resume and (path := run.folder / BEST_MODEL).exists():  # it may be newer than the checkpoint
+            with explaining(f"cannot read {path}; delete it"):
+                run.record["best"] = read_header(path)["best"]
+
+    def __call__(self) -> bool:
+        """Evaluate, and say whether the goal is reached."""
+        run, step, algorithm = self.run, self.run.global_step, self.run.learner.algorithm
+        with keeping_random_state(), algorithm.framework.set_playing(run.learner.agent, algorithm.networks):
+            mean = float(np.mean(self.evaluation.play(stream=(4, step)).returns))
+        run.signals.work()
+        run.log(step, {"eval/mean_return": mean})
+        run.progress.show("eval", mean)
+        if "best" not in run.record or mean >= run.record["best"]["mean_return"]:  # of equals, the longer trained
+            header = run.proven_header()
+            run.record["best"] = {"step": step, "mean_return": mean}
+            run.save_model(BEST_MODEL, header | {"best": run.record["best"]})
+        if self.args.stop_at_return is None or mean < self.args.stop_at_return:
+            return False
+        run.record["stop_reason"] = f"a mean return of {mean:g} reached --stop-at-return {self.args.stop_at_return:g}"
+        say(f"stopping at step {step}: {run.record['stop_reason']}")
+        return True

@@ -1,0 +1,189 @@
+"""The `run` that an algorithm's loop talks to: it counts steps, logs, checks numbers and saves."""
+
+import math
+import time
+from collections.abc import Callable
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ..environments.seeding import keeping_random_state
+from ..errors import fail, warn
+from ..flags.groups import Flags
+from ..policies.proof import Prover
+from ..storage.checkpoints import Learner
+from ..storage.files import write_model
+from ..storage.folder import write_record
+from ..storage.formats import CHECKPOINT, LEARNER, MODEL
+from .events import Events, Row
+from .progress import Progress
+from .signals import Signals
+from .tracking import Tracker
+
+COUNTERS = ("global_step", "visited", "horizon", "updates", "target_updates", "runtime_s")
+LOG_PERIOD = 1_000  # steps between logs of the losses
+FAR_FROM_ONE = 1_000
+
+
+class LostEvents(OSError):
+    """The event file has stopped taking events. The run is whole, and can be saved."""
+
+
+class Run:
+    """After a resume it holds the old counters and generator."""
+
+    folder: Path
+    progress: Progress
+    signals: Signals
+
+    def __init__(self, args: Flags, header: dict[str, Any], learner: Learner, prover: Prover) -> None:
+        self.args, self.header, self.learner, self.prover = args, header, learner, prover
+        # What a script's loop may use:
+        self.rng = np.random.default_rng(args.seed)
+        self.global_step = self.updates = self.target_updates = 0
+        self.horizon = args.total_timesteps  # schedules keep this length when a run is extended
+        self.losses: dict[str, Any] = {}  # logged under losses/
+        self.charts: dict[str, float] = {}  # logged under their own names
+
+        self.visited = 0  # the last step handed to the learner; global_step can overshoot the total, and this cannot
+        self.first_update = 0  # earlier steps are kept from the learner, while a trained policy fills an empty buffer
+        self.runtime_s, self.consistent = 0.0, True
+        self.returns, self.lengths = np.zeros(args.num_envs), np.zeros(args.num_envs, int)
+        self.own_returns: dict[int, float] = {}  # where the environments note those that wrappers have changed
+        self.record: dict[str, Any] = {}
+        self.evaluation: Callable[[], bool] | None = None  # says whether the goal is reached
+        self.evaluated = 0  # the step of the last one
+        self.minds_scale = not learner.algorithm.images and not learner.normalizer
+        self.stored_rng: dict[str, Any] | None = None  # a checkpoint's, until the loop has started
+        self.unlogged: list[Row] = []  # what a checkpoint has carried over from an event file that failed
+        self.events, self.tracker = Events(), Tracker()
+
+    def start(self, stack: ExitStack) -> None:
+        self.save_record("running")
+        self.events.open(self.folder, self.global_step + 1, self.unlogged, stack)
+        self.tracker.name_after(self.folder)
+        self.progress = Progress(self.args.total_timesteps, self.visited)
+        self.logged_step, self.saved_at = self.global_step, time.monotonic()
+        self.clock_zero = time.monotonic() - self.runtime_s
+
+    def log(self, step: int, values: dict[str, float]) -> None:
+        self.events.log(step, {tag: float(value) for tag, value in values.items()})
+        self.tracker.log(step, values)
+
+    def advance(self, rewards: np.ndarray, ended: np.ndarray, *observations: np.ndarray) -> range:
+        """Count one vector step and log its episodes. Returns the step numbers that the learner has to visit."""
+        self.signals.work()
+        self.consistent = False  # until the learner has caught up, nothing may be saved
+        self.check_finite("observation", *observations)
+        self.check_finite("reward", rewards)
+        if self.learner.normalizer:
+            self.learner.normalizer.see(observations[0])
+        elif self.minds_scale and observations:
+            self.check_scale(observations[0])
+        self.returns += rewards
+        self.lengths += 1
+        for index in ended.nonzero()[0].tolist():
+            score = float(self.own_returns.pop(index, self.returns[index]))
+            episode = {"charts/episodic_return": score, "charts/episodic_length": int(self.lengths[index])}
+            self.log(self.global_step + index + 1, episode)
+            self.progress.add_episode(score)
+            self.returns[index] = self.lengths[index] = 0
+        self.global_step += len(rewards)
+        first, self.visited = self.visited + 1, min(self.global_step, self.args.total_timesteps)
+        self.progress.move_to(self.visited)
+        return range(max(first, self.first_update), self.visited + 1)
+
+    def continues(self) -> bool:
+        """Between vector steps: log, save or stop if it is time to, and say whether steps remain."""
+        self.signals.work()
+        if self.stored_rng:
+            self.rng.bit_generator.state, self.stored_rng = self.stored_rng, None
+        self.consistent, self.runtime_s = True, time.monotonic() - self.clock_zero
+        step, remain = self.global_step, self.global_step < self.args.total_timesteps
+        if self.evaluation and step // self.args.eval_frequency > self.evaluated // self.args.eval_frequency:
+            if self.evaluation():  # not counted as made, so that a resume finds the goal reached too
+                remain = False
+            else:
+                self.evaluated = step
+            self.clock_zero = time.monotonic() - self.runtime_s
+        if step > self.logged_step and (step // LOG_PERIOD > self.logged_step // LOG_PERIOD or not remain):
+            self.log(step, self.read_losses() | self.charts | {"charts/SPS": step / self.runtime_s})
+            self.logged_step = step
+        self.check_events()
+        if 0 < self.args.checkpoint_seconds <= time.monotonic() - self.saved_at and not self.signals.number:
+            self.save_checkpoint()
+            self.save_record("running")
+        self.signals.poll("the environment's step" if remain else "")
+        return remain
+
+    def poll_evaluation(self) -> None:
+        self.signals.poll("the evaluation's step")
+
+    def check_events(self) -> None:
+        if self.events.error:
+            raise LostEvents(f"cannot write {self.events.path} ({self.events.error}); make room, then --resume")
+
+    def check_scale(self, observations: np.ndarray) -> None:
+        largest = float(np.abs(observations).max())
+        self.minds_scale = self.global_step < 100 * len(observations) and largest <= FAR_FROM_ONE
+        if largest > FAR_FROM_ONE:
+            warn(f"a feature is {largest:.3g} in size, and networks learn best near 1; try --normalize-observations")
+
+    def read_losses(self) -> dict[str, float]:
+        losses = {f"losses/{name}": float(value) for name, value in self.losses.items()}
+        if not all(map(math.isfinite, losses.values())):
+            fail(f"non-finite loss by step {self.global_step}: {losses}; lower the learning rate or the rewards", 1)
+        return losses
+
+    def check_finite(self, what: str, *arrays: np.ndarray) -> None:
+        for array in arrays:
+            if np.count_nonzero(np.isfinite(array)) < array.size:  # faster than all(), on a small array
+                self.read_losses()  # a diverged agent can be the cause of the rest
+                fail(f"non-finite {what} after step {self.global_step}", 1)
+
+    def counters(self) -> dict[str, Any]:
+        return {name: vars(self)[name] for name in COUNTERS}
+
+    def save_record(self, status: str) -> None:
+        self.record |= {"status": status} | self.counters()
+        write_record(self.folder, self.record)
+
+    def proven_header(self) -> dict[str, Any]:
+        """For a file that holds the agent, which must not have diverged."""
+        self.read_losses()
+        if self.learner.has_diverged():
+            fail(f"non-finite loss or gradient after step {self.global_step}", 1)
+        with keeping_random_state():
+            return self.header | {"proof": self.prover.proof()}
+
+    def save_model(self, name: str, header: dict[str, Any]) -> None:
+        learner = self.learner
+        statistics = learner.normalizer.arrays() if learner.normalizer else {}
+        write_model(self.folder / name, header, learner.algorithm.framework.weights(learner.agent) | statistics)
+
+    def save_checkpoint(self, name: str = CHECKPOINT) -> None:
+        """And the model. The learner's file is a checkpoint without the replay buffer."""
+        header = self.proven_header()
+        if self.args.save_model:
+            self.save_model(MODEL, header)
+        state = header | {
+            "counters": self.counters(),
+            "evaluated": self.evaluated,
+            "first_update": self.first_update,
+            "rng": self.stored_rng or self.rng.bit_generator.state,
+            "unlogged": self.events.unwritten(self.global_step),
+        }
+        drops_buffer = name == LEARNER and self.learner.algorithm.learns_from == "replay"
+        self.learner.save(self.folder / name, state, with_buffer=not drops_buffer)
+        self.saved_at = time.monotonic()
+
+    def take_over(self, state: dict[str, Any]) -> None:
+        """Go on from a checkpoint's stored state."""
+        vars(self).update({name: state["counters"][name] for name in COUNTERS})
+        self.evaluated = state.get("evaluated", 0)
+        self.first_update = state.get("first_update", self.first_update)
+        self.unlogged = state.get("unlogged", [])
+        # What the loop draws as it starts, such as the environments' seed, must not shift the run's own numbers.
+        self.rng, self.stored_rng = np.random.default_rng([self.args.seed, 3, self.global_step]), state["rng"]

@@ -1,0 +1,59 @@
+"""--init-from: a new run that starts from another's weights."""
+
+import hashlib
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ..errors import explaining, say
+from ..policies.loading import check_network
+from ..policies.normalizing import split_model
+from ..storage.checkpoints import Learner
+from ..storage.files import Stored, check_fit
+from ..storage.formats import BEST_MODEL, CHECKPOINT, LEARNER, MODEL
+from .run import Run
+
+
+def learner_beside(model: Path) -> Path | None:
+    """Only for a model under its own name: any other may have been put there from elsewhere."""
+    files = [model.with_name(name) for name in (CHECKPOINT, LEARNER) if model.name in (MODEL, BEST_MODEL)]
+    return next((file for file in files if file.exists()), None)
+
+
+def load_networks(learner: Learner, path: Path, networks: list[str]) -> None:
+    framework = learner.algorithm.framework
+    problem = f"cannot start from {path}; a copy of the model alone would start the rest afresh"
+    with explaining(problem), np.load(path) as saved:
+        for network in networks:
+            own = framework.weights(learner.agent, network)
+            keys = {name: f"agent/{network}/{name}".rstrip("/") for name in own}
+            stored = {name: saved[key] for name, key in keys.items() if key in saved}
+            check_fit(own, stored)
+            framework.load_weights(learner.agent, stored, network)
+
+
+def start_from(source: Stored, run: Run) -> dict[str, Any]:
+    """Load the policy, and the other networks if they lie beside it. Returns what run.json notes."""
+    learner, algorithm, path = run.learner, run.learner.algorithm, source.path
+    framework, agent = algorithm.framework, learner.agent
+    weights, normalizer = split_model(source.arrays)
+    with explaining(f"cannot start from {path}; give the flags that set its shapes"):
+        check_fit(framework.weights(agent), weights)
+    framework.load_weights(agent, weights)
+    if not run.args.allow_changed_script:  # with it, weights may start another network on purpose
+        with framework.building():
+            check_network(algorithm, source, run.prover, allow_changed_script=False)
+    if normalizer:
+        vars(learner.normalizer).update(vars(normalizer))
+
+    others, beside = [name for name in algorithm.networks if name != "policy"], learner_beside(path)
+    if others and beside:
+        load_networks(learner, beside, others)
+    elif others:
+        say(f"starting afresh, since no {LEARNER} lies beside the model: {', '.join(others)}")
+    for network, target in algorithm.networks.items():
+        if target:
+            framework.load_weights(agent, framework.weights(agent, network), target)
+    parts = ["policy", *(others if beside else [])]
+    return {"path": str(path), "sha256": hashlib.sha256(path.read_bytes()).hexdigest(), "parts": parts}

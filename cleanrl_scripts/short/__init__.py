@@ -1,1 +1,0 @@
-"""The short edition: each algorithm, whole, in a file that imports nothing of ours."""
