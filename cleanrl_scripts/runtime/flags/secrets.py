@@ -6,7 +6,9 @@ A flag's text is a JSON object (--env-kwargs) or MODULE:NAME=OBJECT (--wrappers)
 import json
 import os
 import re
-from collections.abc import Iterable
+import warnings
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 HIDDEN = "<secret>"  # stands in a secret's place
@@ -74,10 +76,52 @@ def scrubbed(message: str, texts: Iterable[str]) -> str:
     return message
 
 
+def scrubbed_code(source: str, texts: Iterable[str]) -> str:
+    """Only where a secret stands as a quoted value or in a URL, so that one such as "test" spoils no code."""
+    for secret in {secret for text in texts for secret in split_secrets(text)[1] if len(secret) >= SHORTEST}:
+        source = re.sub(rf"""(?<=["':=]){re.escape(secret)}(?=\\?["'@&;#](?!:))""", HIDDEN, source)
+    return source
+
+
 def scrub_error(error: BaseException | None, texts: Iterable[str]) -> None:
-    """Take the secrets out of an error and its causes. Gymnasium, for one, quotes an environment's arguments."""
+    """Take the secrets out of an error and all that it holds. Gymnasium, for one, quotes an environment's arguments."""
     texts, seen = list(texts), set[int]()
-    while error is not None and id(error) not in seen:
-        seen.add(id(error))
-        error.args = tuple(scrubbed(part, texts) if isinstance(part, str) else part for part in error.args)
-        error = error.__cause__ or error.__context__
+
+    def scrub(part: Any) -> Any:
+        if not isinstance(part, BaseException):
+            text = part if isinstance(part, str) else repr(part)
+            clean = scrubbed(text, texts)
+            return part if clean == text else clean
+        if id(part) not in seen:
+            seen.add(id(part))
+            part.args = tuple(map(scrub, part.args))
+            for name, value in message_parts(part).items():
+                setattr(part, name, list(map(scrub, value)) if name == "__notes__" else scrub(value))
+            for inner in (part.__cause__, part.__context__, *getattr(part, "exceptions", ())):
+                scrub(inner)
+        return part
+
+    scrub(error)
+
+
+def message_parts(error: BaseException) -> dict[str, Any]:
+    """The attributes from which an error may make its message, beside `args`."""
+    names = ("strerror", "filename", "filename2") if isinstance(error, OSError) else ()
+    return {name: getattr(error, name) for name in names if getattr(error, name)} | vars(error)
+
+
+@contextmanager
+def hiding_secrets(texts: Sequence[str]) -> Iterator[None]:
+    """From errors, and from warnings, which is how Gymnasium prints the traceback of a worker."""
+    if not any(split_secrets(text)[1] for text in texts):
+        yield
+        return
+    plain = warnings.formatwarning
+    warnings.formatwarning = lambda *parts, **named: scrubbed(plain(*parts, **named), texts)
+    try:
+        yield
+    except BaseException as error:
+        scrub_error(error, texts)
+        raise
+    finally:
+        warnings.formatwarning = plain

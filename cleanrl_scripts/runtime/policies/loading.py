@@ -9,6 +9,7 @@ from ..flags.groups import Flags
 from ..storage.files import Stored, check_fit
 from ..storage.headers import check_spaces
 from ..storage.opening import check_same_script
+from ..storage.source import fingerprint_of
 from .normalizing import Normalizer, split_model
 from .policy import Policy
 from .proof import Prover
@@ -24,7 +25,9 @@ def check_network(algorithm: Algorithm, model: Stored, prover: Prover, allow_cha
         is_same = prover.confirms(model.header["proof"])
     if not is_same:
         problem = f"with the weights in {model.path}, this script's network does not give what the model's gave"
-        raise BadInput(f"{problem}; {model.maker()}")
+        is_own = algorithm.source and model.header.get("algorithm") == fingerprint_of(algorithm)
+        advice = "the script is the same, so check the flags and the modules that it imports"
+        raise BadInput(f"{problem}; {advice if is_own else model.maker()}")
 
 
 def load_agent(algorithm: Algorithm, args: Flags, model: Stored, spaces: Spaces) -> tuple[Any, Normalizer | None]:

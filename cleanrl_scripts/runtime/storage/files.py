@@ -15,7 +15,7 @@ from ..frameworks.base import Arrays
 from .folder import replacing
 from .formats import MODEL, RECORD
 from .headers import Header, read_field, stored_args, was_made_alone
-from .source import are_akin, copies_in, digest_of, fingerprint_of
+from .source import are_akin, copies_in, digest_of, fingerprint_of, read_source
 
 RECORD_FIELDS = {"status": Literal["running", "finished", "interrupted", "failed"], "tags": list[str], "wandb_id": str}
 
@@ -47,7 +47,9 @@ class Stored:
 
     def maker(self) -> str:
         """Advice that names the script that made it."""
-        copy = copies_in(self.path.parent).get(self.fingerprint() or "")
+        copies = copies_in(self.path.parent)
+        exact = (path for path in copies.values() if digest_of(read_source(path)) == self.header.get("source_sha256"))
+        copy = next(exact, None) or copies.get(self.fingerprint() or "")
         if copy:
             return f"use {copy}, the copy of the script that made it"
         return f"use the script that made it, whose runs are named {self.header['config'].get('exp_name')!r}"
@@ -58,27 +60,28 @@ def model_path(path: str | Path) -> Path:
     return path / MODEL if path.is_dir() else path
 
 
+def header_of(file: Any) -> Header:
+    return {key: json.loads(text) for key, text in (file.metadata() or {}).items()}
+
+
 def read_header(path: Path) -> Header:
     with safetensors.safe_open(path, "numpy") as file:
-        return {key: json.loads(text) for key, text in file.metadata().items()}
+        return header_of(file)
 
 
 def read_model(algorithm: Algorithm, source: str | Path, given: Flags = None) -> Stored:
     path = model_path(source)
     problem = f"cannot use {path} as a model of {algorithm.name}.py"
     with explaining(problem), safetensors.safe_open(path, "numpy") as file:
-        header = {key: json.loads(text) for key, text in file.metadata().items()}
+        header = header_of(file)
         args = stored_args(algorithm, header, given)
-        return Stored(
-            path.absolute(), header, args, {name: file.get_tensor(name) for name in file.offset_keys()}, problem
-        )
+        arrays = {name: file.get_tensor(name) for name in file.offset_keys()}
+        return Stored(path.absolute(), header, args, arrays, problem)
 
 
 def read_record(algorithm: Algorithm, folder: str | Path, given: Flags = None) -> Stored:
-    path, problem = (
-        Path(folder, RECORD),
-        f"cannot use {folder} as a run folder of {algorithm.name}.py: see its {RECORD}",
-    )
+    path = Path(folder, RECORD)
+    problem = f"cannot use {folder} as a run folder of {algorithm.name}.py: see its {RECORD}"
     with explaining(problem):
         record = json.loads(path.read_bytes())
         if not isinstance(record, dict):

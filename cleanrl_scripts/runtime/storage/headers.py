@@ -11,9 +11,9 @@ from ..algorithm import Algorithm
 from ..environments.making import Spaces
 from ..errors import BadInput, as_flag, warn
 from ..flags.groups import Flags, FlatTorchFlags, ReplayPixelTorchFlags
-from ..flags.values import config_of, default_flags, to_json
+from ..flags.values import ONE_CALL_ONLY, config_of, default_flags, to_json
 from .formats import FORMAT, as_made
-from .source import digest_of, fingerprint_of, lineage_of
+from .source import digest_of, fingerprint_of, lineage_of, stored_source
 from .trust import signature
 
 Header = dict[str, Any]
@@ -27,7 +27,7 @@ def make_header(algorithm: Algorithm, args: Flags, spaces: Spaces) -> Header:
         "config": config_of(args),
         "spaces": str(spaces),
         "algorithm": fingerprint_of(algorithm),
-        "source_sha256": digest_of(algorithm.source),
+        "source_sha256": digest_of(stored_source(algorithm)),
     }
     return header | {"signature": signature(header)}
 
@@ -58,7 +58,7 @@ def stored_args(algorithm: Algorithm, header: Header, given: Flags = None) -> Fl
     if read_field(header, "script", str) != algorithm.name:
         raise BadInput(f"it was written by {header['script']}.py; use that script")
     config = read_field(header, "config", dict)
-    config = as_made(config) | config
+    config = as_made(config) | config | ONE_CALL_ONLY
     flags = default_flags(algorithm.flags) | dict(vars(given) if given else {})
     hints, is_edited = get_type_hints(algorithm.flags), not lineage_of(fingerprint_of(algorithm))
     names = [field.name for field in fields(algorithm.flags) if field.init]

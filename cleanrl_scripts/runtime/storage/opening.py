@@ -54,6 +54,11 @@ def with_only_secrets_given(stored: str, given: str) -> str:
     return json.dumps(old | new) if new and new.keys() <= secret else given
 
 
+def refusal(problem: str, command: str) -> BadInput:
+    fill_in = f", with each {HIDDEN} filled in" if HIDDEN in command else ""
+    return BadInput(f"{problem}{fill_in}: {command}")
+
+
 def opened_args(stored: Stored, chosen: Mapping[str, Any], command: Command) -> Flags:
     """The stored flags under those that the user has `chosen`. Refuses a file that would choose what code runs."""
     with stored.refusing():
@@ -64,20 +69,14 @@ def opened_args(stored: Stored, chosen: Mapping[str, Any], command: Command) -> 
     args = with_handed_secrets(args)
 
     code = shown(flags_with_code(stored.args.env_id, stored.args.wrappers))
+    is_foreign = bool(code) and not is_trusted(stored.header)
     unnamed = {name: value for name, value in code.items() if name not in chosen}
     secrets = secret_flags(args) if lacks_secrets(args) else {}
-    fill_in = f", with each {HIDDEN} filled in" if secrets else ""
-    if unnamed and not is_trusted(stored.header):
-        problem = (
-            f"{stored.path} is not signed with your key, and opening it would import and run the code that it names"
-        )
-        raise BadInput(
-            f"{problem}. If you trust that code, name it once{fill_in}: {command(shown(chosen) | unnamed | secrets)}"
-        )
+    if is_foreign and unnamed:
+        problem = f"{stored.path} is not signed with your key, and opening it would run the code that it names"
+        raise refusal(f"{problem}. If you trust that code, name it once", command(shown(chosen) | unnamed | secrets))
     if secrets:
-        raise BadInput(
-            f"the run's secrets are not stored. Give them again{fill_in}: {command(shown(chosen) | secrets)}"
-        )
-    if code and code == shown(flags_with_code(args.env_id, args.wrappers)) and not is_trusted(stored.header):
+        raise refusal("the run's secrets are not stored. Give them again", command(shown(chosen) | secrets))
+    if is_foreign and code == shown(flags_with_code(args.env_id, args.wrappers)):
         approve(stored.header)
     return args

@@ -12,6 +12,8 @@ from io import StringIO
 from pathlib import Path
 
 from ..algorithm import Algorithm
+from ..flags.secrets import scrubbed_code
+from ..flags.values import default_flags
 
 MARK = re.compile(r"^# =+ The algorithm\sends here\b.*\n", re.MULTILINE)
 # Groups of fingerprints. The texts in a group are releases of one script, and carry on each other's runs.
@@ -36,8 +38,14 @@ def fingerprint(source: str) -> str:
     return hashlib.sha256(code.encode()).hexdigest()[:16]
 
 
+def stored_source(algorithm: Algorithm) -> str:
+    """The text that a run's folder keeps, which lacks any secret that the script has in a flag's default."""
+    defaults = default_flags(algorithm.flags)
+    return scrubbed_code(algorithm.source, [defaults.get("env_kwargs", ""), *defaults.get("wrappers", ())])
+
+
 def fingerprint_of(algorithm: Algorithm) -> str | None:
-    return fingerprint(algorithm.source) if algorithm.source else None
+    return fingerprint(stored_source(algorithm)) if algorithm.source else None
 
 
 def digest_of(source: str) -> str:

@@ -17,15 +17,16 @@ from ..environments.trial import try_env
 from ..environments.workers import WorkerDied
 from ..errors import Failure, fail, refusing_bad_input, say, warn
 from ..flags.groups import Flags
-from ..flags.secrets import scrub_error
+from ..flags.secrets import hiding_secrets
 from ..policies.evaluation import Evaluation
 from ..policies.loading import policy_from
 from ..policies.videos import Videos, try_video
 from ..storage.files import Stored
 from ..storage.formats import MODEL
+from .building import build
 from .job import Job, settle
 from .tracking import Tracker
-from .training import Training
+from .training import carry_out
 
 
 def warn_of_an_idle_gpu(algorithm: Algorithm, args: Flags, device: str) -> None:
@@ -70,23 +71,20 @@ def run_job(job: Job, train: Callable) -> Path:
             with keeping_random_state():
                 trial = try_env(Environments(algorithm), args, job.chosen, try_video)
             try:
-                training = Training(job, trial, device, stack)
+                training = build(job, trial, device, stack)
             except WorkerDied as error:
                 fail(error, 1)
-        training.execute(train)
+        carry_out(training, train, stack)
         return job.shown(training.run.folder)
 
 
 def run_script(algorithm: Algorithm, args: Flags, given: Collection[str], train: Callable | None = None) -> Path:
     """Every error leaves through here, without its secrets."""
-    texts = [str(args.env_kwargs), *args.wrappers]
     try:
-        with refusing_bad_input():
+        with hiding_secrets([str(args.env_kwargs), *args.wrappers]), refusing_bad_input():
             job = settle(algorithm, args, given)
-        texts += [job.args.env_kwargs, *job.args.wrappers]
-        return run_job(job, train or algorithm.train)
-    except BaseException as error:
-        scrub_error(error, texts)
-        if isinstance(error, Failure):
-            say(f"error: {error}", sys.stderr)
+        with hiding_secrets([job.args.env_kwargs, *job.args.wrappers]):  # now with those that were stored or handed
+            return run_job(job, train or algorithm.train)
+    except Failure as error:
+        say(f"error: {error}", sys.stderr)
         raise

@@ -31,9 +31,8 @@ class Events:
             self.error = error
         self.write(Event(wall_time=time.time(), file_version="brain.Event:2"))
         # Readers drop what earlier files hold from this step on.
-        self.write(
-            Event(wall_time=time.time(), step=carried[0][0] if carried else first_step, session_log={"status": "START"})
-        )
+        first_step = carried[0][0] if carried else first_step
+        self.write(Event(wall_time=time.time(), step=first_step, session_log={"status": "START"}))
         for step, values in carried:
             self.log(step, values)
 

@@ -1,13 +1,14 @@
 """--resume: taking over a run's folder, its record and its learner."""
 
+import time
 from contextlib import ExitStack
 from pathlib import Path
 
 from ..environments.making import Spaces
-from ..errors import BadInput, explaining, warn
+from ..errors import BadInput, explaining, say, warn
 from ..storage.files import Stored
 from ..storage.folder import lock_folder
-from ..storage.formats import CHECKPOINT, LEARNER
+from ..storage.formats import CHECKPOINT, LEARNER, MODEL
 from ..storage.headers import check_spaces
 from ..storage.source import are_akin
 from .run import Run
@@ -38,6 +39,13 @@ def note_script(run: Run, stored: Stored) -> None:
         run.record["resumed_with"] = [*(other for other in run.record.get("resumed_with", []) if other != ours), ours]
 
 
+def set_model_aside(folder: Path) -> None:
+    """A run that starts over would replace a trained model with an untrained one."""
+    if (folder / MODEL).exists():
+        kept = (folder / MODEL).rename(folder / f"earlier_{int(time.time())}_{MODEL}")
+        say(f"starting over, since there is no {CHECKPOINT}; the model so far is kept as {kept}")
+
+
 def reopen(run: Run, stored: Stored, spaces: Spaces, stack: ExitStack) -> None:
     folder, total = stored.path.parent, run.args.total_timesteps
     with stored.refusing():
@@ -52,6 +60,8 @@ def reopen(run: Run, stored: Stored, spaces: Spaces, stack: ExitStack) -> None:
         raise BadInput(f"{problem}; --init-from starts a new run from its model")
     if total != stored.args.total_timesteps and total <= run.global_step:
         raise BadInput(f"--total-timesteps must be above the {run.global_step} steps that the run has made")
+    if not saved:
+        set_model_aside(folder)
     note_script(run, stored)
     for leftover in folder.glob("*.partial"):
         leftover.unlink()

@@ -164,7 +164,7 @@ class Run:
         write_model(self.folder / name, header, learner.algorithm.framework.weights(learner.agent) | statistics)
 
     def save_checkpoint(self, name: str = CHECKPOINT) -> None:
-        """And the model. The learner's file is a checkpoint without the replay buffer."""
+        """And the model. The learner's file is a checkpoint without the replay buffer, and each replaces the other."""
         header = self.proven_header()
         if self.args.save_model:
             self.save_model(MODEL, header)
@@ -177,6 +177,7 @@ class Run:
         }
         drops_buffer = name == LEARNER and self.learner.algorithm.learns_from == "replay"
         self.learner.save(self.folder / name, state, with_buffer=not drops_buffer)
+        (self.folder / (CHECKPOINT if name == LEARNER else LEARNER)).unlink(missing_ok=True)
         self.saved_at = time.monotonic()
 
     def take_over(self, state: dict[str, Any]) -> None:

@@ -67,9 +67,8 @@ class Signals:
                     continue
                 if not self.announced:
                     self.announced = True
-                    say(
-                        f"waiting for {self.waiting_for}; signal again (Ctrl-C) to save and stop without it", sys.stderr
-                    )
+                    advice = "signal again (Ctrl-C) to save and stop without it"
+                    say(f"waiting for {self.waiting_for}; {advice}", sys.stderr)
                     continue
                 self.taken_over = True
                 if self.waiting_for:

@@ -1,0 +1,109 @@
+"""All that a training run needs, made ready. Nothing is written to disk until the rest is built."""
+
+import random
+from contextlib import ExitStack
+from dataclasses import dataclass
+from functools import partial
+
+import gymnasium as gym
+import numpy as np
+
+from ..algorithm import Algorithm
+from ..environments.joining import Joined, close_envs
+from ..environments.making import Environments
+from ..environments.seeding import seed_torch
+from ..environments.trial import Trial, refuse_normalizers
+from ..errors import BadInput, say
+from ..flags.groups import Flags
+from ..policies.normalizing import Normalizer, fresh_normalizer
+from ..policies.proof import Prover
+from ..storage.checkpoints import Learner
+from ..storage.files import read_model
+from ..storage.folder import create_folder, lock_folder
+from ..storage.headers import make_header
+from .buffers import make_buffer
+from .job import Job
+from .periodic import PeriodicEvaluation
+from .records import copy_script, describe, new_record
+from .resuming import reopen
+from .run import Run
+from .signals import Signals
+from .stopping import rescue
+from .warm_start import start_from
+
+
+@dataclass(frozen=True)
+class Training:
+    job: Job
+    trial: Trial
+    run: Run
+    envs: gym.vector.VectorEnv
+    evaluations: ExitStack  # holds the environment of --eval-frequency
+
+
+def make_envs(algorithm: Algorithm, args: Flags, expected: gym.Space, stack: ExitStack) -> gym.vector.VectorEnv:
+    random.seed(args.seed)  # here, so that what the checks drew changes nothing
+    np.random.seed(args.seed)
+    if "torch" not in algorithm.framework.libraries:
+        seed_torch(args.seed)
+    envs = Environments(algorithm).for_training(args)
+    stack.callback(close_envs, envs, abandon=True)
+    if envs.single_observation_space.shape != expected.shape:
+        raise BadInput("join_envs changes the shape of observations, unseen by evaluation; do that in make_plain_env")
+    layers = [envs]
+    while isinstance(layers[-1], gym.vector.VectorWrapper):
+        layers.append(layers[-1].env)
+    if not args.resume:
+        refuse_normalizers(layers, flat=not algorithm.images)
+    return envs
+
+
+def make_normalizer(algorithm: Algorithm, trial: Trial) -> Normalizer | None:
+    if algorithm.images or not trial.args.normalize_observations:
+        return None
+    return fresh_normalizer(gym.spaces.flatdim(trial.spaces.observations) * trial.args.frame_stack)
+
+
+def load_stored(job: Job, trial: Trial, run: Run, stack: ExitStack) -> None:
+    """What --resume and --init-from name. A run that is resumed from step 0 goes back to its source."""
+    algorithm, args = job.algorithm, run.args
+    if args.init_from:
+        run.first_update = algorithm.warm_up(args) + 1
+    if job.stored:
+        reopen(run, job.stored, trial.spaces, stack)
+    if args.init_from and run.global_step == 0:
+        source = job.source or read_model(algorithm, job.start / args.init_from, args)
+        run.record["init_from"] = start_from(source, run)
+
+
+def build(job: Job, trial: Trial, device: str, stack: ExitStack) -> Training:
+    """`stack` releases what it opens."""
+    algorithm, args = job.algorithm, trial.args
+    spaces = Environments(algorithm).agent_spaces(args, trial.spaces)
+    buffer, size = make_buffer(algorithm, args, spaces, trial.observation)
+    envs = make_envs(algorithm, args, spaces[0], stack)
+    agent = algorithm.agent(args, *spaces, **algorithm.framework.agent_options(args))
+    learner = Learner(algorithm, agent, buffer, make_normalizer(algorithm, trial))
+    # A run's objects refer to each other, so a program's next run would find these gigabytes still taken.
+    stack.callback(setattr, learner, "buffer", None)
+
+    run = Run(args, make_header(algorithm, args, trial.spaces), learner, Prover(algorithm, args, agent, spaces))
+    run.record = new_record(args)
+    if isinstance(envs.unwrapped, Joined):
+        run.own_returns = envs.unwrapped.own_returns
+    load_stored(job, trial, run, stack)
+    evaluations = stack.enter_context(ExitStack())
+    if args.eval_frequency:
+        run.evaluation = PeriodicEvaluation(run, trial, evaluations)
+    describe(job, run, device)
+    if args.track:
+        run.tracker.start(args, job.start, run.record, stack)
+
+    run.signals = Signals(stack, partial(rescue, job, run, envs))
+    if not args.resume:
+        run.folder = create_folder(args, job.start)
+        lock_folder(run.folder, stack, wait_s=10)  # a sweep may be looking at it
+    copy_script(run)
+    masks = ", action masks" if args.action_masks else ""
+    say(f"device {device}, observations {spaces[0].shape}{masks}, buffer {size / 1e9:.3g} GB")
+    return Training(job, trial, run, envs, evaluations)
