@@ -278,10 +278,14 @@ class Agent:
             state, losses = jax.lax.scan(update_and_sync, state, (batches, syncs))
             return state, {name: values[-1] for name, values in losses.items()}
 
+        self._q_values = jax.jit(network.apply)
         self._play = jax.jit(play)
         # The state is donated, so that it is updated in place.
         self._update_all = jax.jit(update_all, donate_argnums=0)
         self._sync = jax.jit(sync, donate_argnums=0)
+
+    def q_values(self, observations: jax.Array | np.ndarray) -> jax.Array:
+        return self._q_values(self.state.policy, observations)
 
     def play(self, observations: jax.Array | np.ndarray) -> jax.Array:
         return self._play(self.state.policy, observations)
@@ -323,6 +327,9 @@ def explore(args: Args, agent: Agent, observations: np.ndarray, run: "Run") -> n
     return actions
 
 
+UPDATES_PER_CALL = 256  # at most, since their batches all take memory at once
+
+
 def train(args: Args, envs: VectorEnv, agent: Agent, buffer: ReplayBuffer, run: "Run") -> None:
     first_action = cast(Discrete, envs.single_action_space).start
     # Environment i adds i to this seed. With --seed itself, runs would share environments.
@@ -350,10 +357,11 @@ def train(args: Args, envs: VectorEnv, agent: Agent, buffer: ReplayBuffer, run: 
                 else:
                     agent.sync_target()
                 run.target_updates += 1
-        if syncs:
-            batches = buffer.sample(len(syncs) * args.batch_size, run.rng)
-            run.losses |= agent.update(batches, syncs)
-            run.updates += len(syncs)
+        for first in range(0, len(syncs), UPDATES_PER_CALL):
+            group = syncs[first : first + UPDATES_PER_CALL]
+            batches = buffer.sample(len(group) * args.batch_size, run.rng)
+            run.losses |= agent.update(batches, group)
+            run.updates += len(group)
 
 
 # ======== The algorithm ends here. Below, it is handed to the runtime or run alone. ========
@@ -372,6 +380,7 @@ def declare() -> "Declaration":
         "learns_from": "replay",
         "train": train,
         "play": Agent.play,
+        "outputs": Agent.q_values,
         "networks": {"policy": "target"},
         "normalized": ["act", "update.observations", "update.next_observations"],
         "warm_start": lambda args: {"start_e": args.end_e},

@@ -118,7 +118,7 @@ def check_actions(space: gym.Space) -> None:
     if not isinstance(space, Box) or not np.issubdtype(space.dtype, np.floating):
         raise ValueError(f"this script needs a Box of floats for its actions, not {space}")
     bounds = np.array([space.low, space.high], np.float64)
-    if (np.abs(bounds) > 1e30).any():  # the largest float32 often stands for infinity
+    if (np.abs(bounds) >= 1e30).any():  # the largest float32 often stands for infinity
         raise ValueError(f"this script needs actions with finite bounds, not {space}")
 
 
@@ -417,6 +417,7 @@ def declare() -> "Declaration":
         "learns_from": "replay",
         "train": train,
         "play": Agent.play,
+        "outputs": lambda agent, observations: agent.policy(observations),
         "networks": {"policy": None, "critics": "targets", "temperature": None},
         "normalized": ["act", "update.observations", "update.next_observations"],
         "one_thread": lambda args: args.batch_size * max(args.hidden_sizes, default=0) ** 2 < 4e6,

@@ -119,7 +119,7 @@ def check_actions(space: gym.Space) -> None:
     if not isinstance(space, Box) or not np.issubdtype(space.dtype, np.floating):
         raise ValueError(f"this script needs a Box of floats for its actions, not {space}")
     bounds = np.array([space.low, space.high], np.float64)
-    if (np.abs(bounds) > 1e30).any():  # the largest float32 often stands for infinity
+    if (np.abs(bounds) >= 1e30).any():  # the largest float32 often stands for infinity
         raise ValueError(f"this script needs actions with finite bounds, not {space}")
 
 
@@ -326,12 +326,16 @@ class Agent:
             alpha_optimizer=optax.adam(args.q_lr).init(log_alpha),
             key=key,
         )
+        self._gaussian = jax.jit(self.gaussian)
         self._play = jax.jit(self.mean_actions)
         self._act = jax.jit(self.sample_actions)
         # The state is donated, so that it is updated in place.
         self._update_all = jax.jit(self.update_all, static_argnums=2, donate_argnums=0)
 
-    def play(self, observations: jax.Array) -> jax.Array:
+    def outputs(self, observations: jax.Array | np.ndarray) -> tuple[jax.Array, jax.Array]:
+        return self._gaussian(self.state.policy, observations)
+
+    def play(self, observations: jax.Array | np.ndarray) -> jax.Array:
         return self._play(self.state.policy, observations)
 
     def act(self, observations: np.ndarray) -> np.ndarray:
@@ -459,6 +463,9 @@ def explore(args: Args, agent: Agent, observations: np.ndarray, run: "Run") -> n
     return agent.act(observations)
 
 
+UPDATES_PER_CALL = 256  # at most, since their batches all take memory at once
+
+
 def train(args: Args, envs: VectorEnv, agent: Agent, buffer: ReplayBuffer, run: "Run") -> None:
     action_space = cast(Box, envs.single_action_space)
     # Environment i adds i to this seed. With --seed itself, runs would share environments.
@@ -485,10 +492,11 @@ def train(args: Args, envs: VectorEnv, agent: Agent, buffer: ReplayBuffer, run: 
                 delayed = run.updates % args.policy_frequency == 0
                 actor_steps.append(args.policy_frequency if delayed else 0)
                 syncs.append(run.updates % args.target_network_frequency == 0)
-        if syncs:
-            batches = buffer.sample(len(syncs) * args.batch_size, run.rng)
-            run.losses |= agent.update(batches, actor_steps, syncs)
-            run.target_updates += sum(syncs)
+        for first in range(0, len(syncs), UPDATES_PER_CALL):
+            group = slice(first, first + UPDATES_PER_CALL)
+            batches = buffer.sample(len(syncs[group]) * args.batch_size, run.rng)
+            run.losses |= agent.update(batches, actor_steps[group], syncs[group])
+        run.target_updates += sum(syncs)
 
 
 # ======== The algorithm ends here. Below, it is handed to the runtime or run alone. ========
@@ -508,6 +516,7 @@ def declare() -> "Declaration":
         "learns_from": "replay",
         "train": train,
         "play": Agent.play,
+        "outputs": Agent.outputs,
         "networks": {"policy": None, "critics": "targets", "log_alpha": None},
         "normalized": ["act", "update.observations", "update.next_observations"],
         "one_thread": lambda args: args.batch_size * max(args.hidden_sizes, default=0) ** 2 < 4e6,
