@@ -107,6 +107,7 @@ class _Attempt:
     def _resume(self) -> subprocess.Popen:
         self.job.note(status="running")
         self._describe()
+        self.job.note_request()
         return self._spawn()
 
     def _start(self) -> subprocess.Popen | None:

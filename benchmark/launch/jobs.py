@@ -9,7 +9,7 @@ from typing import Any
 from cleanrl_scripts.runtime.flags.secrets import HIDDEN, scrubbed
 from cleanrl_scripts.runtime.storage.formats import CHECKPOINT, RECORD
 
-from ..common.layout import OUTPUT_FILE, SWEEP_FOLDER, modules_of, read_json, write_json
+from ..common.layout import OUTPUT_FILE, SWEEP_FILE, SWEEP_FOLDER, modules_of, read_json, write_json
 from ..common.settings import typed
 from . import code, secrets
 from .command import Command
@@ -78,6 +78,11 @@ class Job:
         """Lets reports know that this run is expected."""
         if (not self.folder or self.changed_module) and self.record.get("status") != "running":
             self.note(config=self.config, tags=self.all_tags, planned=time.time(), status="not started", run=None)
+
+    def note_request(self) -> None:
+        """Of two runs of one seed, a report counts the one that was asked for last, as after an edit that is undone."""
+        if (folder := self.folder) and (facts := read_json(folder / SWEEP_FILE)):
+            write_json(folder / SWEEP_FILE, facts | {"requested": time.time()})
 
     @property
     def folder(self) -> Path | None:

@@ -58,13 +58,18 @@ def make_jobs(
 
 def unfinished(jobs: list[Job]) -> list[Job]:
     """Announces the jobs that remain, to the user and to reports."""
-    remaining = [job for job in jobs if not job.finished]
+    remaining = []
+    for job in jobs:
+        if job.finished:
+            job.note_request()
+        else:
+            remaining.append(job)
     for module in dict.fromkeys(filter(None, (job.changed_module for job in remaining))):
         print(f"{module} has changed, so the runs that imported it start afresh.")
     for command in {job.command.script: job.command for job in remaining if job.command.secrets}.values():
         if not script_help.reads_secrets(command):
             name = command.script.name
-            print(f"{name} gets the secrets on its command line, since it does not read {SECRETS_VARIABLE}.")
+            print(f"{name} gets the secrets on its command line and may store them: it ignores {SECRETS_VARIABLE}.")
     resumed = sum(job.resumable for job in remaining)
     counts = f"{len(jobs) - len(remaining)} finished already, {resumed} to resume, {len(remaining) - resumed} to start"
     print(f"Runs in {jobs[0].runs_dir}: {counts}", flush=True)

@@ -23,7 +23,7 @@ from .runs import FINAL_SHARE, History, Run, UnreadableRun
 UNREADABLE = "its run.json is unreadable"
 RUN_JSON_TYPES: dict[str, Any] = {"config": dict, "tags": list, "status": str}
 JOB_TYPES = RUN_JSON_TYPES | {"planned": int | float}
-SWEEP_TYPES: dict[str, Any] = {"tags": list, "hardware": dict, "commit": str}
+SWEEP_TYPES: dict[str, Any] = {"tags": list, "hardware": dict, "commit": str, "requested": int | float}
 FINISHED_TYPES: dict[str, Any] = {"global_step": int | float, "runtime_s": int | float}
 
 
@@ -115,6 +115,7 @@ def _from_name(folder: Path) -> Run:
         env_id = atari.from_folder_name(match["env_id"], folder.parent.name)
         run.config = {"env_id": env_id, "exp_name": match["exp_name"], "seed": int(match["seed"])}
         run.started = float(match["time"])
+    run.started = max(run.started, sweep.get("requested", 0))
     run.hardware = sweep.get("hardware", {})
     run.versions = {"commit": sweep["commit"]} if sweep.get("commit") else {}
     return run

@@ -50,7 +50,7 @@ class Run:
     location: str  # a folder or a URL
     config: dict[str, Any]
     tags: list[str] | None  # None: lost with an unreadable run.json
-    started: float
+    started: float  # or when a sweep last asked for it
     problem: str = ""  # why it cannot count, if that is known without its history
     versions: dict[str, str] = field(default_factory=dict)
     hardware: dict[str, str] = field(default_factory=dict)

@@ -2,7 +2,9 @@ import json
 import os
 import shutil
 import signal
+import time
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from made_up_runs import call, report
@@ -22,7 +24,7 @@ from sweep_helpers import (
 from benchmark import sweep
 from benchmark.common import machine
 from benchmark.common.git import git
-from benchmark.launch import code
+from benchmark.launch import code, jobs
 from benchmark.launch.command import Command
 
 TWO_RUNS = ["--env-ids", "A-v0", "--num-seeds", "2"]
@@ -96,6 +98,18 @@ def test_an_edit_to_a_module_that_the_runs_imported_makes_them_afresh(project):
     result = run(*words)
     assert "rewards.py has changed" in result.out and "2 finished already, 0 to resume, 2 to start" in result.out
     assert "maze:A-v0    -150.00 ± 50.00" in report(project / "runs", filters=["dqn?tag=new"]).out
+
+
+def test_after_an_edit_is_undone_the_report_shows_the_first_runs_again(project, monkeypatch):
+    original = (project / "dqn.py").read_text()
+    for text in (original, original.replace("SCORE = 100", "SCORE = 1")):
+        (project / "dqn.py").write_text(text)
+        run("--num-seeds", "1")
+    assert "A-v0         1.00 ± 0.00" in report(project / "runs", filters=["dqn"]).out
+    (project / "dqn.py").write_text(original)
+    monkeypatch.setattr(jobs, "time", SimpleNamespace(time=lambda: time.time() + 60))
+    assert "1 finished already" in run("--num-seeds", "1").out
+    assert "A-v0         100.00 ± 0.00" in report(project / "runs", filters=["dqn"]).out
 
 
 def test_a_run_that_names_a_module_resumes_unless_the_module_has_changed(project):
