@@ -3,12 +3,14 @@
     python -m benchmark.sb3 --script sac_continuous --env-id HalfCheetah-v5 --num-envs 8
 
 It keeps no model and no checkpoint, so --resume starts the run over. It needs the `peers` extra.
+Like the scripts, it stores no secrets, and takes a sweep's from CLEANRL_SECRETS.
 """
 
 from collections.abc import Sequence
 from pathlib import Path
 
-from .baselines.sb3 import SCRIPTS, sb3
+from .baselines.peer_flags import SCRIPTS
+from .baselines.sb3 import sb3
 from .common.cli import Parser, exit_with
 
 

@@ -27,7 +27,7 @@ def make_envs(script: Any, args: Any) -> Any:
     from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecFrameStack
 
     options: dict[str, Any] = {"seed": args.seed, "vec_env_cls": SubprocVecEnv if args.async_envs else DummyVecEnv}
-    if "atari" not in script.SCRIPT:
+    if script.declare()["observations"] == "vectors":
         return make_vec_env(lambda: script.make_env(args), args.num_envs, **options)
     if not (game := atari.game(args.env_id)) or args.screen_size != (84, 84) or not args.grayscale:
         raise UsageError("the peers take images only from Atari, in grey and at 84 x 84")
@@ -46,7 +46,8 @@ def make_agent(library: str, script: Any, args: Any) -> Any:
     settings["device"] = "auto" if args.cuda else "cpu"
     if hasattr(args, "hidden_sizes"):
         settings["policy_kwargs"] = {"net_arch": list(args.hidden_sizes)}
-    return {"dqn": _dqn, "sac": _sac, "td3": _td3}[script.SCRIPT[:3]](library, peer, envs, args, settings)
+    family = script.declare()["name"].partition("_")[0]
+    return {"dqn": _dqn, "sac": _sac, "td3": _td3}[family](library, peer, envs, args, settings)
 
 
 def _dqn(library: str, peer: Any, envs: Any, args: Any, settings: dict[str, Any]) -> Any:

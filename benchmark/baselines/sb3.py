@@ -1,120 +1,156 @@
 """Trains Stable-Baselines3 into a run folder."""
 
 import argparse
-import importlib
 import signal
 import sys
 import time
 from contextlib import ExitStack, closing
+from dataclasses import replace
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-from cleanrl_scripts.runtime.errors import Exit, explaining
-from cleanrl_scripts.runtime.evaluation import evaluate
-from cleanrl_scripts.runtime.flags import parse_command_line
-from cleanrl_scripts.runtime.folder import create_folder, lock_folder, tags_of, write_record
-from cleanrl_scripts.runtime.logs import LOG_PERIOD, Logs, scalars_event
-from cleanrl_scripts.runtime.ranges import check_flags, with_home
-from cleanrl_scripts.runtime.stored import AS_MADE, FORMAT, LATER_FLAGS, RECORD, config_of
+from cleanrl_scripts.runtime.environments.making import Environments, has_step_limit
+from cleanrl_scripts.runtime.environments.trial import try_env
+from cleanrl_scripts.runtime.errors import BadInput, Failure, explaining
+from cleanrl_scripts.runtime.flags.ranges import check_flags
+from cleanrl_scripts.runtime.flags.secrets import scrub_error
+from cleanrl_scripts.runtime.flags.values import chosen_flags, config_of
+from cleanrl_scripts.runtime.policies.evaluation import Evaluation
+from cleanrl_scripts.runtime.storage.folder import create_folder, lock_folder, write_record
+from cleanrl_scripts.runtime.storage.formats import FORMAT, RECORD
+from cleanrl_scripts.runtime.storage.provenance import local_modules
+from cleanrl_scripts.runtime.storage.trust import signature
+from cleanrl_scripts.runtime.training.events import Events
+from cleanrl_scripts.runtime.training.job import with_home
+from cleanrl_scripts.runtime.training.run import LOG_PERIOD
+from cleanrl_scripts.runtime.training.tracking import tags_of
 
 from ..common.cli import UsageError, require
 from ..common.layout import read_json
 from . import peers
-
-SCRIPTS = ("dqn", "dqn_atari", "sac_continuous", "td3_continuous")
-# What the peer always does, and flags that have no counterpart in it or in this runner.
-FIXED: dict[str, dict] = {"dqn": {"loss": "huber"}, "sac": {"policy_frequency": 1, "target_network_frequency": 1}}
-UNSUPPORTED = ["track", "wandb_project_name", "wandb_entity", "torch_deterministic"]
-UNSUPPORTED += ["compile", "save_model", "capture_video", "eval", "checkpoint_seconds", "keep_checkpoint"]
+from .peer_flags import SCRIPTS, new_run, stored_run
 
 
-def new_run(name: str | None, flags: list[str]) -> tuple[Any, Any, list[str]]:
-    """The script, its `Args` and the run's tags."""
-    if name is None:
-        raise UsageError(f"give --script, one of {', '.join(SCRIPTS)}")
-    script = importlib.import_module(f"cleanrl_scripts.{name}")
-    fixed = FIXED.get(name[:3], {})
-    defaults = script.Args(exp_name="sb3", **fixed)
-    args = parse_command_line(script.Args, flags, defaults)[0]
-    for flag in (*UNSUPPORTED, *LATER_FLAGS, *fixed):
-        if getattr(args, flag, None) != getattr(defaults, flag, None):
-            raise UsageError(f"--{flag.replace('_', '-')} has no effect on Stable-Baselines3; leave it out")
-    return script, args, tags_of(args)
+class PeerPolicy:
+    """What an evaluation asks of a policy."""
+
+    def __init__(self, agent: Any) -> None:
+        self.agent = agent
+
+    def reset(self) -> None:
+        """It has no memory."""
+
+    def for_one(self, observation: Any, mask: None) -> Any:
+        return self.agent.predict(observation, deterministic=True)[0][()]
 
 
-def stored_run(record: dict[str, Any]) -> tuple[Any, Any, list[str]]:
-    script = importlib.import_module(f"cleanrl_scripts.{record['flags_of']}")
-    config = {name: value for name, value in AS_MADE.items() if hasattr(script.Args, name)} | record["config"]
-    flags = {name: tuple(value) if isinstance(value, list) else value for name, value in config.items()}
-    return script, script.Args(**flags), record["tags"]
-
-
-def train(script: Any, args: Any, agent: Any, folder: Path, events: Any) -> dict[str, Any]:
+def train(script: Any, args: Any, agent: Any, events: Events) -> dict[str, Any]:
     """Trains, evaluates as the script does, and returns the results for run.json."""
     from stable_baselines3.common.callbacks import BaseCallback
 
-    def log(tag: str, value: float, step: int) -> None:
-        events.write(scalars_event(step, {tag: value}).SerializeToString())
+    def log(step: int, values: dict[str, float]) -> None:
+        events.log(step, values)
+        if events.error:
+            raise OSError(f"cannot write {events.path} ({events.error})")
 
     class Logging(BaseCallback):
         def _on_step(self) -> bool:
             for step, info in enumerate(self.locals["infos"], self.num_timesteps - args.num_envs + 1):
                 if episode := info.get("episode"):
-                    log("charts/episodic_return", episode["r"], step)
-                    log("charts/episodic_length", episode["l"], step)
+                    log(step, {"charts/episodic_return": episode["r"], "charts/episodic_length": episode["l"]})
             if self.num_timesteps % LOG_PERIOD < args.num_envs:
-                log("charts/SPS", self.num_timesteps / (time.monotonic() - start), self.num_timesteps)
+                log(self.num_timesteps, {"charts/SPS": self.num_timesteps / (time.monotonic() - start)})
             return True
 
     start = time.monotonic()
     agent.learn(args.total_timesteps, Logging())
     steps, runtime_s = agent.num_timesteps, time.monotonic() - start
-    log("charts/SPS", steps / runtime_s, steps)
+    log(steps, {"charts/SPS": steps / runtime_s})
+    policy: Any = PeerPolicy(agent)
     with closing(script.make_eval_env(args)) as env:
-        returns = evaluate(args, env, lambda seen: agent.predict(seen, deterministic=True)[0][()], folder)
-    for step, value in enumerate(returns, steps + 1):
-        log("eval/episodic_return", value, step)
-    return {"global_step": steps, "updates": agent._n_updates, "runtime_s": runtime_s, "eval_returns": returns}
+        scores = Evaluation(args, env, policy, has_step_limit(env)).play()
+    for step, value in enumerate(scores.returns, steps + 1):
+        log(step, {"eval/episodic_return": value})
+    results = {"global_step": steps, "updates": agent._n_updates, "runtime_s": runtime_s}
+    return results | {"eval_returns": scores.returns, "eval_cut": scores.cut}
+
+
+def settled(script: Any, args: Any) -> Any:
+    """The flags, once they and the environment have passed the script's own checks."""
+    algorithm = script.runtime.algorithm()
+    args = check_flags(with_home(args), algorithm.ranges)
+    if try_env(Environments(algorithm), args, chosen_flags(args, ()), lambda env: None).args.action_masks:
+        raise UsageError("Stable-Baselines3 cannot keep to an action mask; --no-action-masks ignores it")
+    return replace(args, action_masks=False)
+
+
+def describe(script: Any, args: Any, agent: Any, start: Path) -> dict[str, Any]:
+    algorithm = script.runtime.algorithm()
+    libraries = ["stable-baselines3", "torch", "numpy", "gymnasium"] + (["ale-py"] if algorithm.images else [])
+    header = {"format": FORMAT, "script": "sb3", "flags_of": algorithm.name, "config": config_of(args)}
+    return header | {
+        "signature": signature(header),
+        "device": agent.device.type,
+        "versions": {name: version(name) for name in libraries},
+        "modules": local_modules(start, script.__name__),
+    }
+
+
+def exit_on_signals(stack: ExitStack) -> None:
+    for name in {"SIGTERM", "SIGHUP"} & set(dir(signal)):
+        number = getattr(signal, name)
+        if signal.getsignal(number) != signal.SIG_IGN:  # nohup ignores SIGHUP
+            previous = signal.signal(number, lambda heard, _: sys.exit(128 + heard))
+            stack.callback(signal.signal, number, previous)
+
+
+def run(script: Any, args: Any, tags: list[str], folder: Path | None) -> Path:
+    """An unfinished run's `folder` is used afresh."""
+    start = Path.cwd()
+    with ExitStack() as stack:
+        args = settled(script, args)
+        with explaining("cannot build Stable-Baselines3's agent"):
+            agent = peers.make_agent("SB3", script, args)
+        stack.callback(agent.env.close)
+        folder = start / folder if folder else create_folder(args, start)
+        lock_folder(folder, stack, wait_s=10)  # a sweep may be looking at it
+        for stale in folder.glob("*tfevents*"):
+            stale.unlink()
+        record = describe(script, args, agent, start) | {"tags": tags, "status": "running"}
+        write_record(folder, record)
+        stack.callback(write_record, folder, record)
+        exit_on_signals(stack)
+        try:
+            events = Events()
+            events.open(folder, 0, [], stack)
+            record |= train(script, args, agent, events) | {"status": "finished"}
+        except BaseException as error:
+            record["status"] = "failed" if isinstance(error, Exception) else "interrupted"
+            raise
+    return folder
 
 
 def sb3(options: argparse.Namespace) -> int:
     require("peers", "stable_baselines3")
+    record, texts = {}, list(options.flags)
     if options.resume:
         record = read_json(options.resume / RECORD)
-        if record.get("script") != "sb3" or options.flags or options.script:
-            raise UsageError("--resume takes a run folder of benchmark.sb3, and no other flag")
-        if record["status"] == "finished":
+        if record.get("script") != "sb3" or record.get("flags_of") not in SCRIPTS or options.script:
+            raise UsageError("--resume takes a run folder of benchmark.sb3, and no --script")
+        if record.get("status") == "finished":
             print(f"{options.resume} has finished already")
             return 0
-    script, args, tags = stored_run(record) if options.resume else new_run(options.script, options.flags)
-    with ExitStack() as stack:
-        try:
-            args = check_flags(with_home(args), script.RANGES)
-            with explaining("cannot build Stable-Baselines3's agent"):
-                agent = peers.make_agent("SB3", script, args)
-            stack.callback(agent.env.close)
-            folder = options.resume or create_folder(args)
-            lock_folder(folder, stack)
-        except ValueError as error:
+    try:
+        if options.resume:
+            script, args = stored_run(options.resume, record, options.flags)
+        else:
+            script, args = new_run(options.script, options.flags)
+        texts.append(args.env_kwargs)
+        print(f"run folder: {run(script, args, record.get('tags', tags_of(args)), options.resume)}")
+    except Exception as error:
+        scrub_error(error, texts)
+        if isinstance(error, BadInput | Failure):
             raise UsageError(error) from None
-        for stale in folder.glob("*tfevents*"):
-            stale.unlink()
-        record = {"format": FORMAT, "script": "sb3", "flags_of": script.SCRIPT, "tags": tags, "config": config_of(args)}
-        libraries = ("stable-baselines3", "torch", "numpy", "gymnasium", *script.runtime.view.libraries)
-        record |= {"device": agent.device.type, "versions": {name: version(name) for name in libraries}}
-        write_record(folder, record | {"status": "running"})
-        stack.callback(lambda: write_record(folder, record))
-        record["status"] = "failed"
-        for name in {"SIGTERM", "SIGHUP"} & set(dir(signal)):
-            if signal.getsignal(number := getattr(signal, name)) != signal.SIG_IGN:  # nohup ignores SIGHUP
-                stack.callback(signal.signal, number, signal.signal(number, lambda heard, _: sys.exit(128 + heard)))
-        try:
-            logs = Logs(stack)
-            logs.open(folder, first_step=0)
-            record |= train(script, args, agent, folder, logs.events) | {"status": "finished"}
-        except (KeyboardInterrupt, SystemExit) as stop:
-            record["status"] = "failed" if isinstance(stop, Exit) else "interrupted"
-            raise
-    print(f"run folder: {folder}")
+        raise
     return 0

@@ -2,6 +2,7 @@
 
 import argparse
 import importlib.util
+import os
 import shlex
 import subprocess
 import sys
@@ -16,6 +17,7 @@ from ..common.git import git
 from ..common.layout import read_json
 from ..common.machine import processor
 from ..common.tables import Table
+from ..launch.code import RUNTIME
 
 # Settings with which every seed learns to balance CartPole for a while, within seconds.
 FLAGS = (
@@ -57,7 +59,10 @@ def _compare(script: Path, workers: int) -> dict[str, dict]:
     training = ["--command", f"{shlex.join([sys.executable, str(script)])} {FLAGS}", "--workers", str(workers)]
     places = ["--runs-dir", str(script.with_name("runs")), "--output-filename", str(output)]
     command = [sys.executable, "-m", f"{PACKAGE}.compare", "HEAD", *training, *places]
-    if subprocess.run(command, stdout=subprocess.DEVNULL).returncode:
+    # It starts in the copy's repository, or it would compare the user's too. A clone need not be installed.
+    search_path = os.pathsep.join(filter(None, [os.environ.get("PYTHONPATH"), str(RUNTIME.parents[1])]))
+    environment = os.environ | {"PYTHONPATH": search_path}
+    if subprocess.run(command, cwd=script.parent, env=environment, stdout=subprocess.DEVNULL).returncode:
         raise UsageError("compare failed")
     return {verdict["metric"]: verdict for verdict in read_json(output.with_suffix(".json"))["verdicts"]}
 

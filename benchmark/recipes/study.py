@@ -1,6 +1,7 @@
 """What the recipes share: their flags, a sweep over several arms, and a report on it."""
 
 import argparse
+import functools
 import importlib.util
 import json
 import shlex
@@ -32,7 +33,7 @@ from ..reports import rlops
 from ..reports.latex import tabular
 from ..reports.options import add_report_flags
 
-SB3, SB3_USES = f"{PACKAGE}.sb3", (f"{PACKAGE}.baselines.sb3", f"{PACKAGE}.baselines.peers")
+SB3, SB3_USES = f"{PACKAGE}.sb3", tuple(f"{PACKAGE}.baselines.{name}" for name in ("sb3", "peers", "peer_flags"))
 TRIAL_FLAGS = "--total-timesteps 400 --learning-starts 360 --buffer-size 1000 --eval-episodes 1"
 ROLLOUT_TRIAL_FLAGS = "--total-timesteps 400 --num-steps 32 --update-epochs 1 --eval-episodes 1"
 CAPTION = (
@@ -58,15 +59,20 @@ def source(module: str) -> Path:
     return Path(spec.origin)
 
 
+@functools.cache
+def code_of(script: Path) -> str:
+    """As it was when the recipe began, so that an edit during the runs does not lose them for the table."""
+    return script_digest(script)
+
+
 def frozen(command: Command, text: bytes, runs_dir: Path) -> Command:
     """The command on a script with this text, beside a copy of the runtime, so that the user can go on editing."""
-    package = runs_dir / SWEEP_FOLDER / "scripts" / digest(text, script_digest(command.script)) / RUNTIME.parent.name
-    script = package / command.script.name
+    folder = runs_dir / SWEEP_FOLDER / "scripts" / digest(text, code_of(command.script))
+    script = folder / command.script.name
     if not script.exists() or script.read_bytes() != text:
         shutil.copytree(
-            RUNTIME, package / RUNTIME.name, ignore=shutil.ignore_patterns("__pycache__"), dirs_exist_ok=True
+            RUNTIME, folder / RUNTIME.name, ignore=shutil.ignore_patterns("__pycache__"), dirs_exist_ok=True
         )
-        shutil.copy(RUNTIME.with_name("__init__.py"), package)
         script.write_bytes(text)
     return replace(command, start=[sys.executable, str(script)], script=script)
 
@@ -115,7 +121,7 @@ class Study:
 
     def tag_of(self, arm: Arm) -> str:
         """It changes with the arm's code and flags, so that no table takes in runs of another version."""
-        texts = [script_digest(source(module)) for module in (arm.module, *arm.uses)]
+        texts = [code_of(source(module)) for module in (arm.module, *arm.uses)]
         return f"{self.tag}-{digest(texts, arm.flags, arm.edit)}"
 
     def command(self, arm: Arm, env_id: str) -> Command:

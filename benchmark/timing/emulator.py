@@ -16,36 +16,31 @@ from ..common.cli import require
 from ..common.machine import cores, processor
 from ..common.tables import Table
 from .memory import SCRIPTS
-from .standins import StandIn, run_with
+from .standins import StandIn
 
 
-def free_learner(script: Any) -> type:
-    """An agent that moves its inputs to the device, and computes nothing."""
+def without_networks(script: Any, agent: Any) -> StandIn:
+    """The agent, but it only moves its inputs to the device, and computes nothing."""
     rng = np.random.default_rng(0)
+
+    def to_torch(*arrays: Any) -> None:
+        for array in arrays:  # torch shares memory with NumPy on a CPU, so a copy stands in for the transfer
+            agent.to_device(array.copy() if agent.device.type == "cpu" else array)
+
     # A JAX script hands its arrays to a jitted function, which takes them much faster than device_put does.
-    take = script.jax.jit(lambda *_: 0, keep_unused=True) if hasattr(script, "jax") else None
+    transfer = script.jax.jit(lambda *_: 0, keep_unused=True) if hasattr(script, "jax") else to_torch
 
-    class Agent(script.Agent):
-        def transfer(self, *arrays: np.ndarray) -> None:
-            if take:
-                take(*arrays)
-                return
-            for array in arrays:  # torch shares memory with NumPy on a CPU, so a copy stands in for the transfer
-                tensor = script.torch.from_numpy(array.copy() if self.device.type == "cpu" else array)
-                tensor.to(self.device, non_blocking=True)
+    def act(observations: np.ndarray) -> np.ndarray:
+        transfer(observations)
+        return rng.integers(agent.num_actions, size=len(observations))
 
-        def act(self, observations: np.ndarray) -> np.ndarray:
-            self.transfer(observations)
-            return rng.integers(self.num_actions, size=len(observations))
+    def update(batch: Any, *_: Any) -> Any:
+        transfer(*batch)
+        if hasattr(batch, "weights"):  # Prioritized replay wants each sample's loss back.
+            return script.torch.from_numpy(rng.random(len(batch.weights))), {}
+        return {}
 
-        def update(self, batch: Any) -> Any:
-            self.transfer(*batch)
-            return (rng.random(len(batch.weights)), {}) if "rainbow" in script.SCRIPT else {}
-
-        def sync_target(self) -> None:
-            pass
-
-    return Agent
+    return StandIn(agent, act=act, update=update, sync_target=lambda: None)
 
 
 def time_blocks(script: Any, args: Any, block: int) -> list[tuple[float, float]]:
@@ -71,11 +66,11 @@ def time_blocks(script: Any, args: Any, block: int) -> list[tuple[float, float]]
         return run.continues()
 
     def train(args: Any, envs: Any, agent: Any, buffer: Any, run: Any) -> None:
-        free = free_learner(script)(args, envs.single_observation_space, envs.single_action_space)
+        free = without_networks(script, agent)
         script.train(args, envs, free, buffer, StandIn(run, continues=lambda: timed(run)))
 
     with redirect_stdout(StringIO()):
-        run_with(script, args, train)
+        script.main(args, train=train)
     return rates
 
 
@@ -87,6 +82,7 @@ def emulator(options: argparse.Namespace) -> int:
         script = importlib.import_module(f"cleanrl_scripts.{name}")
         with tempfile.TemporaryDirectory() as runs_dir:
             flags = {"total_timesteps": steps, "learning_starts": learning_starts, "exploration_fraction": 0.0}
+            flags["compress_frames"] = False  # as on a GPU
             args = script.Args(num_envs=options.num_envs, runs_dir=runs_dir, eval_episodes=0, **flags)
             rates = time_blocks(script, args, options.block_size)
         loop, bare = map(statistics.harmonic_mean, zip(*rates, strict=True))

@@ -11,7 +11,6 @@ from typing import Any
 import numpy as np
 import psutil
 
-from .standins import run_with
 from .trainee import peak_memory
 
 SCRIPTS = ("dqn_atari_jax", "dqn_atari", "rainbow_atari")
@@ -30,7 +29,7 @@ def peak_of_loading(name: str, folder: str) -> float:
     """For a process of its own, as a resume has."""
     script, peaks = importlib.import_module(f"cleanrl_scripts.{name}"), []
     args = script.Args(resume=folder, total_timesteps=10**8)
-    run_with(script, args, lambda *_: peaks.append(peak()), given=("keep_checkpoint",))
+    script.main(args, given=["keep_checkpoint"], train=lambda *_: peaks.append(peak()))
     return peaks[0]
 
 
@@ -53,7 +52,7 @@ def memory(options: argparse.Namespace) -> int:
     with tempfile.TemporaryDirectory() as runs_dir:
         flags = {"num_envs": options.num_envs, "buffer_size": options.buffer_size, "runs_dir": runs_dir}
         flags |= {"env_id": options.env_id, "compress_frames": options.compress_frames}
-        folder = run_with(script, script.Args(**flags, keep_checkpoint=True, eval_episodes=0), fill)
+        folder = script.main(script.Args(**flags, gpu_buffer=False, keep_checkpoint=True, eval_episodes=0), train=fill)
         sizes["saved"] = peak()
         on_disk = (folder / "checkpoint.npz").stat().st_size / 1e9
         with ProcessPoolExecutor(1, get_context("spawn")) as pool:

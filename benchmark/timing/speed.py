@@ -6,6 +6,8 @@ import sys
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from cleanrl_scripts.runtime.algorithm import words_for
+
 from ..baselines.peers import MODULES
 from ..common.cli import UsageError, require
 from ..common.tables import Table
@@ -34,11 +36,12 @@ TASKS = [
     Task({"env_id": "HalfCheetah-v5"}, "SBX", "sac_continuous_jax", ["sac_continuous_jax"]),
     Task({"env_id": "HalfCheetah-v5"}, "SB3", "td3_continuous", ["td3_continuous"]),
 ]
-# These do other work than the script of ours that they are timed against: a script, and a flag to switch on.
-VARIANTS = {
-    "dqn": [("pqn", "")],
-    "dqn_atari": [("pqn_atari", ""), ("dqn_atari", "compress_frames"), ("dqn_atari", "bfloat16")],
-    "rainbow_atari": [("rainbow_atari", "bfloat16")],
+# These do other work than the script of ours that they are timed against: a script, and its switches.
+Variant = tuple[str, dict[str, bool]]
+VARIANTS: dict[str, list[Variant]] = {
+    "dqn": [("pqn", {})],
+    "dqn_atari": [("pqn_atari", {}), ("dqn_atari", {"compress_frames": False}), ("dqn_atari", {"bfloat16": True})],
+    "rainbow_atari": [("rainbow_atari", {"bfloat16": True})],
 }
 SCRIPTS = [*(script for task in TASKS for script in task.scripts), "pqn", "pqn_atari"]
 
@@ -95,13 +98,13 @@ def profile_table(matches: list[Match]) -> Table:
     return Table("Microseconds a step, and other costs", ["", *PARTS, "Peak memory", "First step"], rows)
 
 
-def variant_rows(baseline: str, variants: list[tuple[str, str]], args: argparse.Namespace) -> list[list[str]]:
+def variant_rows(baseline: str, variants: list[Variant], args: argparse.Namespace) -> list[list[str]]:
     plain = Trainer("ours", baseline, {"num_envs": 8})
-    others = [Trainer("ours", script, {"num_envs": 8} | ({flag: True} if flag else {})) for script, flag in variants]
+    others = [Trainer("ours", script, {"num_envs": 8} | flags) for script, flags in variants]
     race([plain, *others], args.turns, args.seconds)
     rows = []
-    for trainer, (script, flag) in zip(others, variants, strict=True):
-        name = f"{script} --{flag.replace('_', '-')}" if flag else script
+    for trainer, (script, flags) in zip(others, variants, strict=True):
+        name = " ".join([script, *words_for(flags)])
         rows.append([name, f"{trainer.rate:,.0f}", baseline, f"{plain.rate:,.0f}", *compared(trainer, plain)])
     return rows
 

@@ -1,4 +1,4 @@
-"""Runs a full script with stand-ins for what its `train` is given, so that timing needs no change to the script."""
+"""Stand-ins for what a script's `train` is given, so that timing needs no change to the script."""
 
 from collections.abc import Callable
 from typing import Any
@@ -19,8 +19,3 @@ class StandIn:
     @property  # type: ignore[misc]
     def __class__(self) -> type:  # for isinstance
         return type(self._real)
-
-
-def run_with(script: Any, args: Any, train: Callable, given: tuple[str, ...] = ()) -> Any:
-    """As `script.main(args)`, with `train` in place of the script's own."""
-    return script.run_script(script.runtime, args, given, train)

@@ -13,7 +13,7 @@ import numpy as np
 
 from ..common.cli import require
 from ..common.tables import Table
-from .standins import StandIn, run_with
+from .standins import StandIn
 
 SCRIPTS = ["dqn", "dqn_jax", "dqn_atari", "dqn_atari_jax", "rainbow", "rainbow_atari"]
 SCRIPTS += ["sac_continuous", "sac_continuous_jax", "td3_continuous"]
@@ -87,11 +87,11 @@ def count_syncs(script: Any, args: Any) -> Syncs:
             reads[0] = before
             return remain
 
-        with (jax_reads if "jax" in script.SCRIPT else torch_reads)(agent, count) as counted:
+        with (jax_reads if hasattr(script, "jax") else torch_reads)(agent, count) as counted:
             script.train(args, envs, counted, buffer, StandIn(run, continues=marking))
 
     with redirect_stdout(StringIO()):
-        run_with(script, args, counted_train)
+        script.main(args, train=counted_train)
     updates, in_loop, _ = np.subtract(marks[-1], marks[0]) / (len(marks) - 1)
     return Syncs(updates, in_loop, max(to_log for _, _, to_log in marks))
 

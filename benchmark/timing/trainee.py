@@ -15,7 +15,7 @@ from typing import Any, TextIO
 import psutil
 
 from ..baselines import peers
-from .standins import StandIn, run_with
+from .standins import StandIn
 from .turns import PARTS
 
 ENVIRONMENTS, NETWORKS, BUFFER, REST = PARTS
@@ -93,7 +93,7 @@ def train_ours(script: Any, args: Any, pace: Pacer) -> None:
         buffer = pace.stand_in(BUFFER, buffer, "add", "sample", "update_priorities")
         script.train(args, envs, agent, buffer, StandIn(run, continues=continues))
 
-    run_with(script, args, train)
+    script.main(args, train=train)
 
 
 def train_peer(library: str, script: Any, args: Any, pace: Pacer) -> None:

@@ -7,12 +7,12 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-import tyro
 from made_up_runs import ROOT, add_group, call
 
 from benchmark.recipes import breakout, classic, full_length, rainbow, sac, td3, tuned, vectorizing
 from benchmark.recipes.study import Study
-from cleanrl_scripts.runtime.ranges import check_flags
+from cleanrl_scripts.runtime.flags.parsing import parse_command_line
+from cleanrl_scripts.runtime.flags.ranges import check_flags
 
 pytestmark = pytest.mark.usefixtures("cwd")
 PARTS = [
@@ -54,7 +54,7 @@ def test_each_script_accepts_its_commands(recipe, part, runs):
     for words in commands[: min(runs, 9)]:
         name, flags = (words[4], words[5:]) if words[1] == "-m" else (Path(words[1]).stem, words[2:])
         script = importlib.import_module(f"cleanrl_scripts.{name}")
-        args = check_flags(tyro.cli(script.Args, args=flags), script.RANGES)
+        args = check_flags(parse_command_line(script.Args, flags)[0], script.runtime.algorithm().ranges)
         assert [args.env_id, str(args.seed)] == flags[-3::2]
 
 

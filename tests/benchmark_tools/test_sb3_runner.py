@@ -40,13 +40,28 @@ def test_an_interrupted_run_starts_over_in_its_folder(monkeypatch):
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch:
-        patch.setattr("benchmark.baselines.sb3.evaluate", interrupt)
+        patch.setattr("benchmark.baselines.sb3.Evaluation", interrupt)
         assert call(sb3.main, "--script", "dqn", *FLAGS, *toy()).code == 130
     assert record(only_run())["status"] == "interrupted"
     assert call(sb3.main, "--resume", only_run()).code == 0
     assert record(only_run())["status"] == "finished"
     assert len(scalars(only_run())["charts/episodic_return"]) == 16
     assert "finished already" in call(sb3.main, "--resume", only_run()).out
+
+
+def test_a_resume_needs_its_secrets_again_and_a_strangers_run_its_module(cwd, monkeypatch):
+    monkeypatch.setenv("XDG_CONFIG_HOME", str(cwd / "config"))
+    (cwd / "keyed_peer.py").write_text(
+        "import gymnasium as gym\ngym.register('KeyedPeer-v0', lambda token: gym.make('CartPole-v1').unwrapped)\n"
+    )
+    named, kwargs = ["--env-id", "keyed_peer:KeyedPeer-v0"], ["--env-kwargs", '{"token": "FAKE1"}']
+    assert call(sb3.main, "--script", "dqn", *FLAGS, *named, *kwargs).code == 0
+    path = only_run() / "run.json"
+    assert "FAKE1" not in path.read_text()
+    path.write_text(json.dumps(record(only_run()) | {"status": "interrupted", "signature": None}))
+    assert "not signed with your key" in call(sb3.main, "--resume", only_run(), *kwargs).err
+    assert "secrets are not stored" in call(sb3.main, "--resume", only_run(), *named).err
+    assert call(sb3.main, "--resume", only_run(), *named, *kwargs).code == 0
 
 
 @pytest.mark.slow
@@ -59,6 +74,7 @@ def test_an_interrupted_run_starts_over_in_its_folder(monkeypatch):
         (["--script", "sac_continuous", "--target-network-frequency", 2], "--target-network-frequency has no effect"),
         (["--script", "dqn", "--gamma", 2], "--gamma must be"),
         (["--script", "dqn", "--env-id", "Pendulum-v1"], "needs Discrete actions"),
+        (["--script", "dqn", "--env-id", "Taxi-v4"], "cannot keep to an action mask"),
         (["--resume", "nowhere"], "a run folder of benchmark.sb3"),
     ],
 )

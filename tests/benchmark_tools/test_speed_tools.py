@@ -63,14 +63,14 @@ def test_a_peer_gets_our_network_batch_and_updates(task):
         args.hidden_sizes = tuple(args.hidden_sizes)
     peer, envs = peers.make_agent(task.peer, module, args), module.make_envs(args)
     agent = module.Agent(args, envs.single_observation_space, envs.single_action_space)
-    names = ["policy", "critics"] if "continuous" in module.SCRIPT else ["policy"]
+    names = ["policy", "critics"] if "continuous" in task.peer_script else ["policy"]
     if task.peer == "SB3":
         size = sum(weight.numel() for name in names for weight in getattr(agent, name).parameters())
-        networks = [peer.actor, peer.critic] if "continuous" in module.SCRIPT else [peer.q_net]
+        networks = [peer.actor, peer.critic] if "continuous" in task.peer_script else [peer.q_net]
         peer_size = sum(weight.numel() for network in networks for weight in network.parameters())
     else:
         size = sum(leaf.size for name in names for leaf in jax.tree.leaves(getattr(agent.state, name)))
-        states = [peer.policy.qf_state] + ([peer.policy.actor_state] if "continuous" in module.SCRIPT else [])
+        states = [peer.policy.qf_state] + ([peer.policy.actor_state] if "continuous" in task.peer_script else [])
         peer_size = sum(leaf.size for state in states for leaf in jax.tree.leaves(state.params))
     assert (peer_size, peer.batch_size, peer.n_envs) == (size, args.batch_size, 2)
     assert peer.gradient_steps / (2 * peer.train_freq.frequency) == pytest.approx(1 / args.train_frequency)
