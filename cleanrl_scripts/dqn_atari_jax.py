@@ -474,11 +474,15 @@ class Agent:
             state, losses = jax.lax.scan(update_and_sync, state, (batches, syncs))
             return state, {name: values[-1] for name, values in losses.items()}
 
+        self._q_values = jax.jit(network.apply)
         self._play = jax.jit(play)
         # The state is donated, so that it is updated in place.
         self._update = jax.jit(update, donate_argnums=0)
         self._update_all = jax.jit(update_all, donate_argnums=0)
         self._sync = jax.jit(sync, donate_argnums=0)
+
+    def q_values(self, observations: jax.Array | np.ndarray) -> jax.Array:
+        return self._q_values(self.state.policy, observations)
 
     def play(self, observations: jax.Array | np.ndarray) -> jax.Array:
         return self._play(self.state.policy, observations)
@@ -583,6 +587,7 @@ def declare() -> "Declaration":
         "learns_from": "replay",
         "train": train,
         "play": Agent.play,
+        "outputs": Agent.q_values,
         "networks": {"policy": "target"},
         "warm_start": lambda args: {"start_e": args.end_e},
         "relatives": {"continuous": "sac_continuous_jax.py", "discrete": "dqn_jax.py"},

@@ -3,7 +3,6 @@
 import math
 from typing import Any
 
-import lz4.block
 import numpy as np
 
 from ..errors import warn
@@ -13,9 +12,12 @@ PAGE_BYTES = 2**20
 
 
 def packed(frame: np.ndarray) -> bytes:
-    """A frame that does not shrink stays as it is, which its length tells."""
-    raw = frame.tobytes()
-    return min(raw, lz4.block.compress(raw, store_size=False), key=len)
+    """A frame that hardly shrinks stays as it is, which its length tells. It is then quicker to read."""
+    import lz4.block  # only here and in `__getitem__`, so that a flat script needs no lz4
+
+    plain = frame.tobytes()
+    compressed = lz4.block.compress(plain, store_size=False)
+    return compressed if len(compressed) < 0.9 * len(plain) else plain
 
 
 class PackedFrames:
@@ -26,40 +28,54 @@ class PackedFrames:
     """
 
     def __init__(self, slots: tuple[int, ...], frame_shape: tuple[int, ...]) -> None:
-        self.shape, self.frame_shape, self.frame_bytes = slots + frame_shape, frame_shape, math.prod(frame_shape)
+        self.shape = slots + frame_shape
+        self.frame_shape = frame_shape
+        self.frame_bytes = math.prod(frame_shape)
+        self.page_bytes = max(PAGE_BYTES, 16 * self.frame_bytes)
         self.starts = np.zeros(slots, np.int64)  # counted from the start of page 0
         self.lengths = np.zeros(slots, np.int32)  # 0 where nothing was written
         self.pages: dict[int, np.ndarray] = {}
         self.tenants: dict[int, int] = {}  # how many frames each page still holds
-        self.page_bytes, self.end, self.warned = max(PAGE_BYTES, 16 * self.frame_bytes), 0, False
+        self.end = 0  # where the next frame goes
+        self.warned = False
 
     def __getitem__(self, index: Any) -> np.ndarray:
-        starts, lengths, parts = self.starts[index], self.lengths[index], []
-        for start, length in zip(np.ravel(starts).tolist(), np.ravel(lengths).tolist(), strict=True):
+        import lz4.block
+
+        starts, lengths = self.starts[index], self.lengths[index]
+        frames: list[bytes | memoryview] = []
+        for start, length in zip(starts.ravel().tolist(), lengths.ravel().tolist(), strict=True):
+            if length == 0:
+                frames.append(bytes(self.frame_bytes))
+                continue
             page, offset = divmod(start, self.page_bytes)
-            data = self.pages[page].data[offset : offset + length] if length else bytes(self.frame_bytes)
-            parts.append(data if len(data) == self.frame_bytes else lz4.block.decompress(data, self.frame_bytes))
-        return np.frombuffer(bytearray().join(parts), np.uint8).reshape(np.shape(starts) + self.frame_shape)
+            data = self.pages[page].data[offset : offset + length]
+            frames.append(data if length == self.frame_bytes else lz4.block.decompress(data, self.frame_bytes))
+        return np.frombuffer(bytearray().join(frames), np.uint8).reshape(starts.shape + self.frame_shape)
 
     def __setitem__(self, index: Any, frames: Any) -> None:
-        starts, lengths = np.array(self.starts[index]), np.array(self.lengths[index])
-        frames = np.broadcast_to(np.asarray(frames, np.uint8), np.shape(starts) + self.frame_shape)
+        old_starts, old_lengths = self.starts[index], self.lengths[index]
+        replaced = set(old_starts[old_lengths > 0].tolist())
+        shape = old_starts.shape
+        frames = np.broadcast_to(np.asarray(frames, np.uint8), shape + self.frame_shape)
         new = [packed(frame) for frame in frames.reshape(-1, *self.frame_shape)]
-        self.starts[index] = np.reshape([self.append(data) for data in new], np.shape(starts))
-        self.lengths[index] = np.reshape([len(data) for data in new], np.shape(starts))
-        for start in set(np.extract(lengths, starts).tolist()):
+        self.starts[index] = np.reshape([self.append(data) for data in new], shape)
+        self.lengths[index] = np.reshape([len(data) for data in new], shape)
+        for start in replaced:
             self.release(start // self.page_bytes)
 
     def append(self, data: bytes) -> int:
-        if self.end % self.page_bytes + len(data) > self.page_bytes:
-            self.end += -self.end % self.page_bytes
-        page, offset = divmod(start := self.end, self.page_bytes)
+        """Returns where it starts."""
+        room = self.page_bytes - self.end % self.page_bytes
+        start = self.end if len(data) <= room else self.end + room
+        page, offset = divmod(start, self.page_bytes)
         if page not in self.pages:
-            self.pages[page], self.tenants[page] = np.zeros(self.page_bytes, np.uint8), 0
+            self.pages[page] = np.zeros(self.page_bytes, np.uint8)
+            self.tenants[page] = 0
             self.check_growth(page)
         self.pages[page].data[offset : offset + len(data)] = data
         self.tenants[page] += 1
-        self.end += len(data)
+        self.end = start + len(data)
         return start
 
     def release(self, page: int) -> None:

@@ -1,6 +1,6 @@
 """What the runtime needs from a framework."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack
 from typing import Any, Protocol
 
@@ -9,6 +9,18 @@ import numpy as np
 from ..flags.groups import Flags
 
 Arrays = dict[str, np.ndarray]
+
+
+class FrameStore(Protocol):
+    """Numbered uint8 frames on the device, all black at first."""
+
+    def exchange(self, new_numbers: np.ndarray, new_frames: np.ndarray, wanted: Sequence[np.ndarray]) -> tuple:
+        """Write the new frames, whose numbers all differ. Then give the frames for each array of `wanted` numbers.
+
+        They stay on the device, and the host does not wait for them.
+        """
+
+    def to_numpy(self, frames: Any) -> np.ndarray: ...
 
 
 class Framework(Protocol):
@@ -32,6 +44,12 @@ class Framework(Protocol):
         """The arrays that `function(agent, observations)` gives, in NumPy on both sides and with no gradients."""
 
     def is_on_cpu(self, agent: Any) -> bool: ...
+
+    def free_gpu_memory(self) -> float | None:
+        """The bytes that this run could still take, beside other programs. None if it runs on the CPU."""
+
+    def make_frame_store(self, shape: tuple[int, ...]) -> FrameStore:
+        """On the run's device. Raises MemoryError if there is no room."""
 
     def weights(self, agent: Any, network: str = "policy") -> Arrays:
         """As a model file holds them."""

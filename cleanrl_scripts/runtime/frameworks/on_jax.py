@@ -12,7 +12,9 @@ import jax.numpy as jnp
 import numpy as np
 
 from ..flags.groups import Flags
-from .base import Arrays
+from . import cuda_driver
+from .base import Arrays, FrameStore
+from .jax_frames import JaxFrameStore
 
 
 def use_one_thread(stack: ExitStack) -> None:
@@ -55,6 +57,21 @@ class Jax:
 
     def is_on_cpu(self, agent: Any) -> bool:
         return all(device.platform == "cpu" for device in jax.tree.leaves(agent.state.policy)[0].devices())
+
+    def free_gpu_memory(self) -> float | None:
+        device = jax.config.jax_default_device or jax.devices()[0]
+        if device.platform == "cpu":
+            return None
+        stats = device.memory_stats() or {}
+        in_use = stats.get("bytes_in_use", 0)
+        allowed = stats.get("bytes_limit", 0) - in_use  # JAX keeps to a share of the whole GPU
+        untaken = cuda_driver.free_memory(device.local_hardware_id)
+        if untaken is None:
+            return allowed
+        return min(allowed, untaken + stats.get("pool_bytes", in_use) - in_use)
+
+    def make_frame_store(self, shape: tuple[int, ...]) -> FrameStore:
+        return JaxFrameStore(shape)
 
     def weights(self, agent: Any, network: str = "policy") -> Arrays:
         leaves = jax.tree.leaves_with_path(getattr(agent.state, network))

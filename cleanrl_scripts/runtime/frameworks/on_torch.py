@@ -10,7 +10,8 @@ import torch
 
 from ..errors import warn
 from ..flags.groups import Flags
-from .base import Arrays
+from .base import Arrays, FrameStore
+from .torch_frames import TorchFrameStore
 
 
 def tune_for_cpu(one_thread: bool, stack: ExitStack) -> None:
@@ -74,6 +75,15 @@ class Torch:
 
     def is_on_cpu(self, agent: Any) -> bool:
         return device_of(agent).type == "cpu"
+
+    def free_gpu_memory(self) -> float | None:
+        if self.device.type != "cuda":
+            return None
+        cached = torch.cuda.memory_reserved() - torch.cuda.memory_allocated()  # left by an earlier run in this process
+        return torch.cuda.mem_get_info()[0] + cached
+
+    def make_frame_store(self, shape: tuple[int, ...]) -> FrameStore:
+        return TorchFrameStore(shape, self.device)
 
     def weights(self, agent: Any, network: str = "policy") -> Arrays:
         state = getattr(agent, network).state_dict()

@@ -10,6 +10,9 @@ from typing import Any
 import numpy as np
 
 from ..algorithm import Algorithm
+from ..frames.moving import Frames, copy_frames
+from ..frames.on_device import DeviceFrames
+from ..frames.packing import PackedFrames
 from .snapshots import BLOCKS, CONTAINERS, Layout, container_parts, get_state, path_of, set_state
 
 
@@ -20,6 +23,8 @@ def restore(algorithm: Algorithm, live: Any, layout: Layout, path: str, arrays: 
         return layout["value"]
     if kind == "enum" and isinstance(live, Enum):
         return type(live)[layout["name"]]
+    if isinstance(live, PackedFrames | DeviceFrames) or layout.get("class") == PackedFrames.__name__:
+        return restore_frames(algorithm, live, layout, path, arrays)
     if kind == "blocks":
         return restore_blocks(live, layout, path, arrays)
     if kind == "object":
@@ -47,6 +52,24 @@ def restore_blocks(live: Any, layout: Layout, path: str, arrays: Mapping[str, np
         elif not is_blank(block):
             block[:] = 0
     return array
+
+
+def restore_frames(
+    algorithm: Algorithm, live: Frames, layout: Layout, path: str, arrays: Mapping[str, np.ndarray]
+) -> Frames:
+    """A buffer's frames go where this run keeps them, wherever the stored run did."""
+    if f"{path}/starts" in arrays:  # they were compressed
+        if isinstance(live, PackedFrames):
+            return restore_object(algorithm, live, layout, path, arrays)
+        stored = restore_object(algorithm, PackedFrames((), ()), layout, path, arrays)
+        copy_frames(stored, live, stored.frame_shape)
+    elif not isinstance(live, np.ndarray):
+        if path in arrays:  # an array deeper inside a buffer is stored whole
+            copy_frames(arrays[path], live, live.frame_shape)
+        for index, rows in enumerate(np.array_split(np.arange(live.shape[0]), BLOCKS)):
+            if f"{path}/{index}" in arrays:
+                copy_frames(arrays[f"{path}/{index}"], live, live.frame_shape, first_row=rows[0])
+    return live
 
 
 def is_blank(block: np.ndarray) -> bool:

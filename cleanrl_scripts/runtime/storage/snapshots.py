@@ -18,7 +18,7 @@ import gymnasium as gym
 import numpy as np
 
 from ..algorithm import Algorithm
-from ..frameworks.base import Arrays
+from ..frames.on_device import DeviceBlock, DeviceFrames
 
 Layout = dict[str, Any]
 BLOCKS = 16  # a buffer's array is stored in this many pieces, so that neither saving nor loading holds a second copy
@@ -62,7 +62,7 @@ def set_state(algorithm: Algorithm, value: Any, state: dict[str, Any]) -> None:
 
 def path_of(path: str, name: str, parts: Mapping[str, Any]) -> str:
     """A buffer's helper around one array, like a sum tree, is stored as that array."""
-    arrays = [key for key, part in parts.items() if isinstance(part, np.ndarray)]
+    arrays = [key for key, part in parts.items() if isinstance(part, np.ndarray | DeviceFrames)]
     return path if arrays == [name] and re.fullmatch("buffer/[^/]+", path) else f"{path}/{name}"
 
 
@@ -71,7 +71,7 @@ class Snapshot:
 
     def __init__(self, algorithm: Algorithm, roots: dict[str, Any]) -> None:
         self.algorithm, self.seen = algorithm, dict[int, Any]()
-        self.arrays: Arrays = {}
+        self.arrays: dict[str, Any] = {}  # NumPy's, but for frames on a device, which come when NumPy asks
         self.blocks: set[str] = set()  # the arrays that are pieces of the buffer's
         self.unsaveable: list[str] = []
         self.layout = {name: self.save(value, name) for name, value in roots.items()}
@@ -86,6 +86,9 @@ class Snapshot:
             return {"kind": "enum", "name": value.name}
         if isinstance(value, np.ndarray | np.generic) and not value.dtype.hasobject:
             return self.save_array(value, path)
+        if isinstance(value, DeviceFrames):  # stored as a plain array is
+            blocks = [DeviceBlock(value, numbers) for numbers in np.array_split(value.numbers, BLOCKS)]
+            return self.save_blocks(blocks, value.shape, np.dtype(np.uint8), path)
         if value is None or isinstance(value, bool | int | float | str):
             return {"kind": "plain", "value": value}
         if (tensor := self.algorithm.framework.to_array(value)) is not None:
@@ -104,12 +107,15 @@ class Snapshot:
 
     def save_array(self, array: Any, path: str) -> Layout:
         if re.fullmatch("buffer/[^/]+", path) and array.ndim:
-            blocks = {f"{path}/{index}": block for index, block in enumerate(np.array_split(array, BLOCKS))}
-            self.arrays |= blocks
-            self.blocks |= blocks.keys()
-            return {"kind": "blocks", "shape": array.shape, "dtype": np.lib.format.dtype_to_descr(array.dtype)}
+            return self.save_blocks(np.array_split(array, BLOCKS), array.shape, array.dtype, path)
         self.arrays[self.algorithm.framework.stored_name(path)] = np.asarray(array)
         return {"kind": "array" if isinstance(array, np.ndarray) else "scalar"}
+
+    def save_blocks(self, blocks: list[Any], shape: tuple[int, ...], dtype: np.dtype, path: str) -> Layout:
+        named = {f"{path}/{index}": block for index, block in enumerate(blocks)}
+        self.arrays |= named
+        self.blocks |= named.keys()
+        return {"kind": "blocks", "shape": shape, "dtype": np.lib.format.dtype_to_descr(dtype)}
 
     def save_container(self, value: Any, kind: str, path: str) -> Layout:
         layout: Layout = {"kind": kind, "class": type(value).__name__, "maxlen": getattr(value, "maxlen", None)}

@@ -1,7 +1,9 @@
 """Making the script's buffer, and refusing flags that need more memory than there is."""
 
 import math
+from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,7 +11,8 @@ import numpy as np
 from ..algorithm import Algorithm
 from ..errors import BadInput
 from ..flags.groups import Flags
-from ..frames.packing import PackedFrames, packed
+from ..frames.packing import packed
+from ..frames.placing import frame_options, places_to_try
 from ..memory import check_memory
 from ..storage.snapshots import Snapshot
 
@@ -29,23 +32,47 @@ def make_buffer(algorithm: Algorithm, args: Flags, spaces: tuple[Any, Any], obse
     if algorithm.buffer is None:
         return None, 0
     check_memory("the buffer", slots, fewer_slots)  # beyond that, NumPy cannot even describe the arrays
-    has_frames = bool(algorithm.images) and algorithm.learns_from == "replay"
-    buffer, size = None, math.inf
-    with suppress(MemoryError):
-        if has_frames and args.compress_frames:
-            frame_shape = spaces[0].shape[1:]
-
-            def make_frames(shape: tuple[int, ...], dtype: np.dtype) -> PackedFrames:
-                return PackedFrames(shape[: -len(frame_shape)], frame_shape)
-
-            buffer = algorithm.buffer(args, *spaces, make_frames=make_frames)
-            size = slots * len(packed(observation[-1]))
-        else:
-            buffer, size = algorithm.buffer(args, *spaces), 0
-        size += sum(array.nbytes for array in Snapshot(algorithm, {"buffer": buffer}).arrays.values())
-    check_memory(
-        "the buffer", size, fewer_slots + ", or pass --compress-frames" * (has_frames and not args.compress_frames)
-    )
+    if algorithm.images and algorithm.learns_from == "replay":
+        make = partial(algorithm.buffer, args, *spaces)
+        buffer, size = make_frame_buffer(algorithm, args, make, observation)
+    else:
+        buffer, size = None, math.inf
+        with suppress(MemoryError):
+            buffer = algorithm.buffer(args, *spaces)
+            size = stored_bytes(algorithm, buffer)
+        check_memory("the buffer", size, fewer_slots)
     if slots < args.num_envs:
         raise BadInput(f"--buffer-size must be {args.num_envs} or more with --num-envs {args.num_envs}")
+    return buffer, size
+
+
+def stored_bytes(algorithm: Algorithm, buffer: Any) -> float:
+    return sum(array.nbytes for array in Snapshot(algorithm, {"buffer": buffer}).arrays.values())
+
+
+def make_frame_buffer(algorithm: Algorithm, args: Flags, make: Callable, observation: np.ndarray) -> tuple[Any, float]:
+    """A replay buffer of images, with its frames in the best place that has room for them."""
+    framework, frame = algorithm.framework, observation[-1]
+    has_gpu = framework.free_gpu_memory() is not None
+    advice = "lower --buffer-size"
+    if args.gpu_buffer or args.compress_frames is False:
+        advice += ", or pass --no-gpu-buffer" if args.gpu_buffer else ", or pass --compress-frames"
+    if args.gpu_buffer and not has_gpu:  # the device is the CPU, which would take all of its pages at once
+        check_memory("the buffer", args.buffer_size * frame.nbytes, advice)
+
+    buffer, size, on_host = None, math.inf, math.inf
+    for place in places_to_try(args, framework, observation):
+        try:
+            buffer = make(**frame_options(place, framework, frame.shape))
+        except MemoryError:  # on a GPU, another run may have taken the memory just now
+            continue
+        size = on_host = stored_bytes(algorithm, buffer)
+        if place == "compressed":  # its pages are yet to come
+            size = on_host = size + args.buffer_size * len(packed(frame))
+        if place == "device" and has_gpu:
+            on_host = size - args.buffer_size * frame.nbytes
+        break
+    if buffer is None and args.gpu_buffer and has_gpu:
+        raise BadInput(f"the buffer's frames exceed the GPU's free memory; {advice}")
+    check_memory("the buffer", on_host, advice)
     return buffer, size
