@@ -35,6 +35,19 @@ def cwd(tmp_path, monkeypatch):
         wandb.teardown()  # or it would remember this folder
 
 
+@pytest.fixture
+def lone_run(cwd, monkeypatch):
+    """A script that runs alone sets up its process for good. This undoes that."""
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    monkeypatch.setitem(sys.modules, "__main__", sys.modules["__main__"])
+    monkeypatch.setenv("PJRT_NPROC", "1")
+    yield
+    if torch := sys.modules.get("torch"):
+        torch.set_flush_denormal(False)
+    if jax := sys.modules.get("jax"):
+        jax.config.update("jax_default_device", None)
+
+
 @pytest.fixture(scope="session", autouse=True)
 def own_key(tmp_path_factory):
     """Runs are signed with a key of the tests' own, and not with that of whoever runs them."""

@@ -1,5 +1,6 @@
 """Small, fast runs of any script, in this process or another, and readers for what they leave."""
 
+import builtins
 import importlib
 import importlib.util
 import json
@@ -12,6 +13,7 @@ import time
 from dataclasses import fields
 from functools import partial, wraps
 from pathlib import Path
+from types import ModuleType
 
 import gymnasium as gym
 import numpy as np
@@ -64,6 +66,32 @@ def edited(name, *changes, to="mine"):
     spec = importlib.util.spec_from_file_location(to, Path(f"{to}.py").resolve())
     sys.modules[to] = module = importlib.util.module_from_spec(spec)
     exec(compile(Path(spec.origin).read_text(), spec.origin, "exec"), vars(module))  # past any stale bytecode
+    return module
+
+
+def source(name):
+    return (ROOT / "cleanrl_scripts" / f"{name}.py").read_text(encoding="utf-8")
+
+
+def without_package(module):
+    """Make a module's own imports of cleanrl_scripts fail, as they do where it is not installed."""
+
+    def hiding_import(name, *args, **kwargs):
+        if name.partition(".")[0] == "cleanrl_scripts":
+            raise ModuleNotFoundError("No module named 'cleanrl_scripts'", name="cleanrl_scripts")
+        return builtins.__import__(name, *args, **kwargs)
+
+    module.__builtins__ = vars(builtins) | {"__import__": hiding_import}
+    return module
+
+
+def alone(name, module_name="alone"):
+    """A copy of a script in the current folder, loaded without the package. Needs the fixture `lone_run`."""
+    path = Path(shutil.copy(ROOT / "cleanrl_scripts" / f"{name}.py", ".")).resolve()
+    module = without_package(ModuleType(module_name))
+    module.__file__ = str(path)
+    sys.modules[module_name] = module
+    exec(compile(path.read_text(encoding="utf-8"), path, "exec"), vars(module))
     return module
 
 

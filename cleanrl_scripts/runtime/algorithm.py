@@ -5,27 +5,24 @@ import sys
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal, get_args, get_origin, get_type_hints
 
 import gymnasium as gym
 import numpy as np
 
 from .declaration import VERSION, Declaration, Images
-from .flags.groups import Flags
+from .flags.groups import Flags, RunFlags
 from .frameworks.base import Framework
 
-# The flags that the runtime reads from a script's own `Args`: always, and for each thing that it may declare.
+# The flags that the runtime reads from a script's `Args`: always, and for each thing that it may declare.
 NEEDED_FLAGS = {
     "always": "env_id env_kwargs num_envs total_timesteps seed exp_name tags runs_dir track cuda",
     "replay": "buffer_size batch_size learning_starts",
     "rollouts": "num_steps num_minibatches",
-    "images": "screen_size frame_stack grayscale auto_fire",
+    "vectors": "frame_stack normalize_observations",
+    "images": "screen_size frame_stack grayscale auto_fire scale_images",
 }
-CHOICES = {
-    "observations": ("vectors", "images"),
-    "actions": ("discrete", "masked", "continuous"),
-    "learns_from": ("replay", "rollouts", None),
-}
+WORDS = {Callable: "a function or class", type: "a class", Mapping: "a dictionary", Sequence: "a list", str: "a text"}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -80,30 +77,58 @@ def words_for(flags: Mapping[str, Any]) -> list[str]:
     return words
 
 
-def checked(declaration: Declaration, framework: Framework, file: Path | None, source: str) -> Algorithm:
-    """A fault here is a mistake in the script, so it raises a TypeError that keeps its traceback."""
-    version = declaration.get("version")
-    if version != VERSION:
-        raise TypeError(f"the declaration has version {version}, and this runtime reads {VERSION}; upgrade the package")
+def check_keys(what: str, given: Any, kind: Any) -> None:
+    """Hold a dictionary to its TypedDict."""
+    if not isinstance(given, Mapping):
+        raise TypeError(f"{what} must be a dictionary, not {given!r}")
     for problem, keys in [
-        ("lacks", Declaration.__required_keys__ - declaration.keys()),
-        ("has the unknown", declaration.keys() - Declaration.__annotations__.keys()),
+        ("lacks", kind.__required_keys__ - given.keys()),
+        ("has the unknown", given.keys() - kind.__annotations__.keys()),
     ]:
         if keys:
-            raise TypeError(f"the declaration {problem} {sorted(keys)}; runtime/declaration.py explains each key")
+            raise TypeError(f"{what} {problem} {sorted(keys)}; runtime/declaration.py explains each key")
+    for key, hint in get_type_hints(kind).items():
+        expected = get_origin(hint) or hint
+        if key not in given:
+            continue
+        if expected is Literal and given[key] not in get_args(hint):
+            raise TypeError(f'in {what}, "{key}" must be one of {get_args(hint)}, not {given[key]!r}')
+        is_lone_name = expected is Sequence and isinstance(given[key], str)
+        if expected in WORDS and (is_lone_name or not isinstance(given[key], expected)):
+            raise TypeError(f'in {what}, "{key}" must be {WORDS[expected]}, not {given[key]!r}')
+
+
+def check_args_class(algorithm: Algorithm) -> None:
+    if not issubclass(algorithm.flags, RunFlags) or "__dataclass_fields__" not in vars(algorithm.flags):
+        raise TypeError("""the declaration's "flags" must be a @dataclass that inherits the runtime's flags""")
+    kinds = ("always", algorithm.learns_from or "", algorithm.observations)
+    needed = {name for kind in kinds for name in NEEDED_FLAGS.get(kind, "").split()}
+    present = {flag.name for flag in fields(algorithm.flags)}
+    if needed - present:
+        raise TypeError(f"for what the script declares, its Args needs {sorted(needed - present)}")
+    for name, bounds in algorithm.ranges.items():
+        if name not in present:
+            raise TypeError(f"""the declaration's "ranges" has "{name}", which is not in Args""")
+        if not isinstance(bounds, tuple | list) or len(bounds) != 2:
+            raise TypeError(f"""in the declaration's "ranges", "{name}" must be (least, greatest), not {bounds!r}""")
+
+
+def checked(declaration: Declaration, framework: Framework, file: Path | None, source: str) -> Algorithm:
+    """A fault here is a mistake in the script, so it raises a TypeError that keeps its traceback."""
+    version = declaration.get("version", VERSION) if isinstance(declaration, Mapping) else VERSION
+    if version != VERSION:  # first, since another version has other keys
+        problem = f"the declaration has version {version!r}, and this runtime reads {VERSION}"
+        raise TypeError(f"{problem}; upgrade the package")
+    check_keys("the declaration", declaration, Declaration)
     keys_and_values: Mapping[str, Any] = declaration
-    for key, choices in CHOICES.items():
-        if keys_and_values.get(key) not in choices:
-            raise TypeError(f'the declaration\'s "{key}" must be one of {choices}')
     algorithm = Algorithm(framework=framework, file=file, source=source, **keys_and_values)
     if (algorithm.observations == "images") != (algorithm.images is not None):
         raise TypeError('the declaration needs "images" if, and only if, its "observations" are "images"')
+    if algorithm.images is not None:
+        check_keys("""the declaration's "images\"""", algorithm.images, Images)
+    if algorithm.actions == "continuous" and algorithm.to_env_actions is None:
+        raise TypeError('the declaration needs "to_env_actions", since its "actions" are "continuous"')
     if "policy" not in algorithm.networks:
-        raise TypeError('the declaration\'s "networks" lacks "policy", which is what a model file holds')
-    needed = " ".join(
-        NEEDED_FLAGS.get(kind or "", "") for kind in ("always", algorithm.learns_from, algorithm.observations)
-    )
-    lacking = set(needed.split()) - {flag.name for flag in fields(algorithm.flags)}
-    if lacking:
-        raise TypeError(f"for what the script declares, its Args needs {sorted(lacking)}")
+        raise TypeError("""the declaration's "networks" lacks "policy", which is what a model file holds""")
+    check_args_class(algorithm)
     return algorithm

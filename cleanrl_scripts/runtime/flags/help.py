@@ -1,35 +1,48 @@
 """A script's --help, under three headings."""
 
-from dataclasses import field, fields, make_dataclass
+from dataclasses import Field, field, fields, make_dataclass
+from inspect import get_annotations
 from typing import Annotated, Any, get_type_hints
 
 import tyro
 from tyro._docstrings import get_field_docstring  # tyro has no public way to a flag's comment; a test pins this one
 
-from .groups import EnvironmentFlags, FrameFlags, ImageFlags, RunFlags, TorchFlags, VectorFlags
+from . import groups
+
+# In a script's `Args`, each of these flags begins a section, and those after it share its heading.
+FIRST_FLAGS = {"env_id": "environment", "total_timesteps": "learning", "seed": "run"}
+ENVIRONMENT_GROUPS = (groups.EnvironmentFlags, groups.VectorFlags, groups.ImageFlags)
 
 
-def names_in(*groups: Any) -> set[str]:
-    return {flag.name for group in groups for flag in fields(group)}
+def headings_of(flags: type) -> dict[str, str]:
+    """Each flag's heading, with the script's own flags before the runtime's."""
+    own: dict[str, str] = {}
+    inherited: dict[str, str] = {}
+    for owner in reversed(flags.__mro__):
+        heading = "learning"
+        for name in get_annotations(owner):
+            if owner.__module__ == groups.__name__:
+                inherited[name] = "environment" if owner in ENVIRONMENT_GROUPS else "run"
+            else:
+                heading = FIRST_FLAGS.get(name, heading)
+                own.setdefault(name, heading)
+    return own | {name: heading for name, heading in inherited.items() if name not in own}
 
 
-# Any flag that is under neither of these is listed under "learning".
-ENVIRONMENT = names_in(EnvironmentFlags, VectorFlags, ImageFlags) | {"env_id", "env_kwargs", "num_envs"}
-ENVIRONMENT |= {"screen_size", "grayscale", "auto_fire", "terminal_on_life_loss"}
-RUN = names_in(RunFlags, TorchFlags, FrameFlags) | {"seed", "exp_name", "tags", "runs_dir", "track", "cuda", "bfloat16"}
+def copy_of(flag: Field, kind: Any, comment: str | None) -> tuple[str, Any, Any]:
+    """A field for `make_dataclass`, with the name that it has on the command line."""
+    if flag.default is None or kind == bool | None:  # None goes without saying, and a switch shows both its forms
+        kind = tyro.conf.DisallowNone[kind]
+    kind = Annotated[kind, tyro.conf.arg(help=comment, prefix_name=False)]
+    return flag.name, kind, field(default=flag.default, default_factory=flag.default_factory, init=flag.init)
 
 
 def show_help(flags: Any, registry: tyro.constructors.ConstructorRegistry) -> None:
-    """tyro gives a heading to each nested dataclass, so the flags are copied into three, the script's own first."""
-    hints, own = get_type_hints(flags), list(flags.__annotations__)
-    headings: dict[str, list[Any]] = {"environment": [], "learning": [], "run": []}
-    for flag in sorted(fields(flags), key=lambda flag: own.index(flag.name) if flag.name in own else len(own)):
-        heading = "environment" if flag.name in ENVIRONMENT else "run" if flag.name in RUN else "learning"
-        comment = tyro.conf.arg(help=get_field_docstring(flags, flag.name, ()))
-        default = field(default=flag.default, default_factory=flag.default_factory, init=flag.init)
-        headings[heading].append((flag.name, Annotated[hints[flag.name], comment], default))
-    groups = [(heading, make_dataclass(heading, members, kw_only=True)) for heading, members in headings.items()]
-    style = (tyro.conf.OmitArgPrefixes, tyro.conf.DisallowNone)
-    tyro.cli(
-        make_dataclass("Args", groups), args=["--help"], description=flags.__doc__, registry=registry, config=style
-    )
+    """tyro gives a heading to each nested dataclass, so the flags are copied into three."""
+    hints, by_name = get_type_hints(flags, include_extras=True), {flag.name: flag for flag in fields(flags)}
+    sections: dict[str, list[Any]] = {heading: [] for heading in FIRST_FLAGS.values()}
+    for name, heading in headings_of(flags).items():
+        if name in by_name:
+            sections[heading].append(copy_of(by_name[name], hints[name], get_field_docstring(flags, name, ())))
+    nested = [(heading, make_dataclass(heading, members, kw_only=True)) for heading, members in sections.items()]
+    tyro.cli(make_dataclass("Args", nested), args=["--help"], description=flags.__doc__, registry=registry)

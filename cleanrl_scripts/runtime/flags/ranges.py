@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import fields, replace
 from inspect import isfunction
 from numbers import Real
-from typing import Annotated, Any, get_args, get_origin, get_type_hints
+from typing import Annotated, Any, Literal, get_args, get_origin, get_type_hints
 
 from ..errors import BadInput, as_flag, explaining
 from .groups import Flags
@@ -73,30 +73,50 @@ def split_wrapper(text: str) -> tuple[str, str, dict[str, Any]]:
 def check_texts(args: Flags) -> None:
     with explaining("""--env-kwargs must be a JSON object, such as '{"name": 1}'"""):
         json.loads(args.env_kwargs).keys()
-    if isinstance(args.wrappers, str):
-        raise BadInput("--wrappers takes several names; in a program, give it a tuple")
+    if not isinstance(args.wrappers, tuple | list) or not all(isinstance(text, str) for text in args.wrappers):
+        raise BadInput('--wrappers takes several names; in a program, give it a tuple such as ("MODULE:NAME",)')
     for text in args.wrappers:
         split_wrapper(text)
 
 
+def as_declared(flag: str, kind: Any, value: Any) -> Any:
+    """What a command line would have given. A program can pass anything, and a wrong choice would go unnoticed."""
+    options = get_args(kind)
+    if get_origin(kind) is Annotated:
+        return as_declared(flag, options[0], value)
+    if get_origin(kind) is Literal and value not in options:
+        raise BadInput(f"{flag} must be one of {options}, not {value!r}")
+    if get_origin(kind) is tuple and isinstance(value, str | Real):
+        raise BadInput(f"{flag} takes several values; in a program, give it a tuple such as {(value,)}")
+    if get_origin(kind) is tuple and set(options) <= {int, ...} and isinstance(value, tuple | list):
+        return tuple(as_declared(flag, int, part) for part in value)
+    if isinstance(value, str) and kind in (bool, bool | None):
+        raise BadInput(f"{flag} must be True or False, not the text {value!r}")
+    if isinstance(value, str) and kind in (int, int | None, float, float | None):
+        raise BadInput(f"{flag} must be a number, not the text {value!r}")
+    if isinstance(value, float) and kind in (int, int | None):
+        if not value.is_integer():
+            raise BadInput(f"{flag} must be a whole number, not {value}")
+        return int(value)
+    return value
+
+
 def check_flags(args: Flags, ranges: Mapping[str, Range]) -> Flags:
     """The flags, with 1e6 for a count made an integer. A flag's own rules go first, then `ranges`, then COMMON."""
-    hints, whole = get_type_hints(type(args), include_extras=True), {}
+    hints, values = get_type_hints(type(args), include_extras=True), {}
     known = {name: rules_for(bounds) for name, bounds in COMMON.items()} | {"max_grad_norm": [NO_LIMIT]}
     known |= {name: rules_for(bounds) for name, bounds in ranges.items()}
     for field in fields(args):
-        value, kind = getattr(args, field.name), hints[field.name]
-        plain = get_args(kind)[0] if get_origin(kind) is Annotated else kind
-        if isinstance(value, float) and plain in (int, int | None):
-            if not value.is_integer():
-                raise BadInput(f"{as_flag(field.name)} must be a whole number, not {value}")
-            value = whole[field.name] = int(value)
+        flag, kind = as_flag(field.name), hints[field.name]
+        value = as_declared(flag, kind, getattr(args, field.name))
+        if field.init:
+            values[field.name] = value
         for wording, holds in own_rules(kind) or known.get(field.name, []):
             if not holds(value):
-                raise BadInput(f"{as_flag(field.name)} must be {wording}, not {value}")
+                raise BadInput(f"{flag} must be {wording}, not {value}")
     check_texts(args)
     if args.eval_frequency and not args.eval_episodes:
         raise BadInput("--eval-frequency needs --eval-episodes of 1 or more")
     if args.stop_at_return is not None and not (args.eval_frequency and math.isfinite(args.stop_at_return)):
         raise BadInput("--stop-at-return needs a finite number, and an --eval-frequency at which to check it")
-    return replace(args, **whole)
+    return replace(args, **values)

@@ -1,0 +1,45 @@
+"""A faulty declaration is a mistake in code: a TypeError that says what is wrong."""
+
+import re
+from dataclasses import make_dataclass
+
+import pytest
+from harness import script
+
+from cleanrl_scripts.runtime.script import FlatTorchFlags, Script
+
+
+def without(declaration, key):
+    return {name: value for name, value in declaration.items() if name != key}
+
+
+FAULTS = [
+    ("dqn", lambda old: None, "the declaration must be a dictionary, not None"),
+    ("dqn", lambda old: without(old, "train"), "the declaration lacks ['train']"),
+    ("dqn", lambda old: without(old, "version"), "the declaration lacks ['version']"),
+    ("dqn", lambda old: {"version": 2, "loop": print}, "has version 2, and this runtime reads 1; upgrade"),
+    ("dqn", lambda old: old | {"normalised": []}, "has the unknown ['normalised']"),
+    ("dqn", lambda old: old | {"actions": "box"}, "\"actions\" must be one of ('discrete', 'masked', 'continuous')"),
+    ("dqn", lambda old: old | {"train": "train"}, "\"train\" must be a function or class, not 'train'"),
+    ("dqn", lambda old: old | {"flags": old["flags"]()}, '"flags" must be a class'),
+    ("dqn", lambda old: old | {"normalized": "act"}, '"normalized" must be a list'),
+    ("dqn", lambda old: old | {"networks": ["policy"]}, '"networks" must be a dictionary'),
+    ("dqn", lambda old: old | {"networks": {"online": "target"}}, '"networks" lacks "policy"'),
+    ("dqn", lambda old: old | {"observations": "images"}, 'needs "images" if'),
+    ("dqn", lambda old: old | {"actions": "continuous"}, 'needs "to_env_actions"'),
+    ("dqn", lambda old: old | {"learns_from": "rollouts"}, "its Args needs ['num_minibatches', 'num_steps']"),
+    ("dqn", lambda old: old | {"ranges": {"gama": (0, 1)}}, '"ranges" has "gama", which is not in Args'),
+    ("dqn", lambda old: old | {"ranges": {"gamma": 1}}, '"gamma" must be (least, greatest), not 1'),
+    ("dqn", lambda old: old | {"flags": make_dataclass("Args", ["seed"])}, "inherits the runtime's flags"),
+    ("dqn", lambda old: old | {"flags": type("Args", (old["flags"],), {"gamma": 0.5})}, "must be a @dataclass"),
+    ("dqn", lambda old: old | {"flags": FlatTorchFlags}, "its Args needs ['batch_size', 'buffer_size', 'cuda'"),
+    ("dqn_atari", lambda old: old | {"images": without(old["images"], "stack")}, "\"images\" lacks ['stack']"),
+]
+
+
+@pytest.mark.parametrize(("name", "change", "message"), FAULTS)
+def test_a_fault_is_named(name, change, message, cwd):
+    runtime = Script(lambda: change(script(name).declare()), "torch")
+    with pytest.raises(TypeError, match=re.escape(message)):
+        runtime.main(script(name).Args())
+    assert not list(cwd.iterdir())
