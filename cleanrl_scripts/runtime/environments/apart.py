@@ -4,33 +4,45 @@ The process starts afresh and is sent what it needs. It does not import the main
 would, so a program needs no `if __name__ == "__main__"` for it.
 """
 
+import atexit
+import json
 import os
 import pickle
-import signal
 import subprocess
 import sys
 import threading
 import time
 import traceback
-from collections.abc import Callable
-from contextlib import suppress
-from typing import Any
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any, BinaryIO
 
 import cloudpickle
 import gymnasium as gym
 import psutil
 
 from ..errors import explaining
+from ..flags.groups import Flags
 from .seeding import seed_globals
-from .workers import SendableInfo, WorkerDied, kill_tree
+from .workers import SendableInfo, WorkerDied, kill_children, kill_tree
 
 CLOSING_S = 10  # how long the environment may take to close
+BESIDE = Path(__file__).absolute().parent.parent / "beside.py"
+# Ctrl-C and a closed terminal are for the parent. Orders and answers take over the standard input and output, before
+# any import can print, and the environment prints to the error output.
 START = f"""
-import pickle, runpy, sys
-sys.path[:], beside = pickle.load(sys.stdin.buffer)
+import json, os, runpy, signal, sys
+for name in {{"SIGINT", "SIGHUP"}} & set(dir(signal)):
+    signal.signal(getattr(signal, name), signal.SIG_IGN)
+orders, answers = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
+os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+os.dup2(2, 1)
+parent, beside, sys.path[:] = json.loads(sys.argv.pop())
 runpy.run_path(beside)
 from {__name__} import serve
-serve()
+serve(parent, orders, answers)
 """
 
 
@@ -39,29 +51,76 @@ def send(pipe: Any, message: Any) -> None:
     pipe.flush()
 
 
-def end_with_parent(parent: psutil.Process) -> None:
-    while parent.is_running():
-        time.sleep(1)
+@contextmanager
+def sending_by_value(module_name: str) -> Iterator[None]:
+    """A script's functions travel as code, so that the worker imports neither the script nor its framework."""
+    modules = [sys.modules[module_name]] if module_name in sys.modules else []
+    for module in modules:
+        cloudpickle.register_pickle_by_value(module)
+    try:
+        yield
+    finally:
+        for module in modules:
+            cloudpickle.unregister_pickle_by_value(module)
+
+
+def named_in_main(args: Flags) -> dict[str, Any]:
+    """What wrappers and registered ids call `__main__:NAME`. The worker has another main module."""
+    texts = [*args.wrappers, *(spec.entry_point for spec in gym.registry.values())]
+    paths = [text.removeprefix("__main__:") for text in texts if str(text).startswith("__main__:")]
+    names = {path.partition("=")[0].partition(".")[0].strip() for path in paths}
+    return {name: value for name, value in vars(sys.modules["__main__"]).items() if name in names}
+
+
+def pack(make: Callable[[Flags], gym.Env], args: Flags) -> bytes:
+    """With every id that is registered here, since one environment may make another."""
+    specs = {}
+    with sending_by_value(type(args).__module__):
+        for env_id, spec in gym.registry.items():
+            try:
+                specs[env_id] = cloudpickle.dumps(spec)
+            except Exception:
+                if env_id == args.env_id:
+                    raise
+        return cloudpickle.dumps((make, args, specs, named_in_main(args)))
+
+
+def unpack_and_make(package: bytes) -> gym.Env:
+    warnings.filterwarnings("ignore", ".*Overriding environment")  # by the module that registered it in the parent
+    make, args, specs, in_main = pickle.loads(package)
+    vars(sys.modules["__main__"]).update(in_main)
+    for env_id, spec in specs.items():
+        try:
+            gym.registry[env_id] = pickle.loads(spec)
+        except Exception:
+            if env_id == args.env_id:
+                raise
+    seed_globals(args.seed)
+    return SendableInfo(make(args))
+
+
+def end_with_parent(pid: int) -> None:
+    """A worker that hangs in `step` would outlive a run that was killed."""
+    with suppress(psutil.NoSuchProcess):
+        parent = psutil.Process(pid)
+        while parent.is_running() and parent.status() != psutil.STATUS_ZOMBIE:
+            time.sleep(0.5)
     kill_tree(psutil.Process())
 
 
-def serve() -> None:
-    """The worker's side: it answers over its standard output, and the environment prints to the error output."""
-    orders, answers = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
-    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
-    os.dup2(2, 1)
-    for name in {"SIGINT", "SIGHUP"} & set(dir(signal)):  # these are for the parent
-        signal.signal(getattr(signal, name), signal.SIG_IGN)
-    threading.Thread(target=end_with_parent, args=[psutil.Process().parent()], daemon=True).start()
+def serve(parent: int, orders: BinaryIO, answers: BinaryIO) -> None:
+    """The worker's side."""
+    threading.Thread(target=end_with_parent, args=[parent], daemon=True).start()
+    atexit.register(kill_children, psutil.Process())  # they ignore Ctrl-C, as this process does
+    if hasattr(os, "register_at_fork"):  # a child that kept the pipe open would hide this process's death
+        os.register_at_fork(after_in_child=lambda: os.dup2(2, answers.fileno()))
     env: Any = None
     with suppress(EOFError, BrokenPipeError):
         while True:
             method, value = pickle.load(orders)
             try:
                 if method == "make":
-                    make, specs = pickle.loads(value)
-                    gym.registry.update(specs)
-                    env = SendableInfo(make())
+                    env = unpack_and_make(value)
                     answer = env.observation_space, env.action_space
                 elif method == "reset":
                     seed_globals(value)
@@ -77,27 +136,20 @@ def serve() -> None:
 
 
 class EnvApart(gym.Env):
-    """`make` is sent by value if it is from `script_module`, so that the worker need not import the framework."""
+    """Each reset needs a seed, which also seeds the worker's global generators."""
 
-    def __init__(self, make: Callable[[], gym.Env], env_id: str, script_module: str) -> None:
-        specs = {env_id: gym.registry[env_id]} if env_id in gym.registry else {}  # a program may have registered it
-        by_value = [sys.modules[script_module]] if script_module in sys.modules else []
-        with explaining(f"--eval-frequency plays {env_id} in another process, and cannot send it there"):
-            for module in by_value:
-                cloudpickle.register_pickle_by_value(module)
-            try:
-                order = cloudpickle.dumps((make, specs))
-            finally:
-                for module in by_value:
-                    cloudpickle.unregister_pickle_by_value(module)
-        self.worker: Any = subprocess.Popen(
-            [sys.executable, "-P", "-c", START], stdin=subprocess.PIPE, stdout=subprocess.PIPE
-        )
+    def __init__(self, make: Callable[[Flags], gym.Env], args: Flags) -> None:
+        problem = f"--eval-frequency plays {args.env_id} in another process, and cannot send it there"
+        with explaining(f"{problem}; define it in a module that can be imported"):
+            package = pack(make, args)
+        surroundings = json.dumps([os.getpid(), str(BESIDE), list(map(str, sys.path))])
+        command = [sys.executable, "-P", "-c", START, surroundings]
+        self.worker: Any = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+        self.busy = True  # it owes an answer
         try:
-            send(self.worker.stdin, (sys.path, os.path.join(os.path.dirname(os.path.dirname(__file__)), "beside.py")))
-            self.observation_space, self.action_space = self.ask("make", order)
+            self.observation_space, self.action_space = self.ask("make", package)
         except BaseException:
-            self.kill()
+            self.close()
             raise
 
     def ask(self, method: str, value: Any) -> Any:
@@ -118,16 +170,17 @@ class EnvApart(gym.Env):
     def step(self, action: Any) -> Any:
         return self.ask("step", action)
 
-    def kill(self) -> None:
-        if self.worker.poll() is None:
-            with suppress(psutil.NoSuchProcess):
-                kill_tree(psutil.Process(self.worker.pid))
-        self.worker.wait()
-
     def close(self) -> None:
-        with suppress(BrokenPipeError):
-            self.worker.stdin.close()
-        with suppress(subprocess.TimeoutExpired):
-            self.worker.wait(0 if self.busy else CLOSING_S)
-        self.kill()
-        self.worker.stdout.close()
+        try:
+            if not self.busy:
+                self.worker.stdin.close()
+                with suppress(subprocess.TimeoutExpired):
+                    self.worker.wait(CLOSING_S)
+        finally:
+            if self.worker.poll() is None:
+                with suppress(psutil.NoSuchProcess):
+                    kill_tree(psutil.Process(self.worker.pid))
+            self.worker.wait()
+            self.worker.stdout.close()
+            with suppress(OSError):  # an order may be left in it
+                self.worker.stdin.close()

@@ -39,7 +39,11 @@ def misfit_of_values(space: Any, observation: Any) -> str | None:
         odd = lost_in_casting(space, values)
     else:
         odd = outside_choices(space, values.astype(np.int64) if values.dtype.kind in "bu" else values)
-    return f"the value {odd[0]!s}, which {space} cannot hold" if odd.size else None
+    if odd.size:
+        return f"the value {odd[0]!s}, which {space} cannot hold"
+    if values.dtype.kind == "f" and isinstance(space, gym.spaces.Discrete | gym.spaces.MultiDiscrete):
+        return f"the float {values[0]!s}, where {space} takes integers"
+    return None
 
 
 def misfit(space: Any, observation: Any) -> str | None:

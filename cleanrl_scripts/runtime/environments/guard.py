@@ -12,6 +12,13 @@ from .fit import misfit
 OLD_API = "that is the old Gym API"
 STEP_VALUES = "(observation, reward, terminated, truncated, info)"
 MADE_BY_GYMNASIUM = (gym.wrappers.TimeLimit, gym.wrappers.OrderEnforcing, gym.wrappers.PassiveEnvChecker)
+# These cast observations to the type that the space declares, so a value that does not fit must be caught before them.
+CASTING = (
+    gym.wrappers.FlattenObservation,
+    gym.wrappers.FrameStackObservation,
+    gym.wrappers.GrayscaleObservation,
+    gym.wrappers.TimeAwareObservation,
+)
 
 
 def kind_of(outcome: Any) -> str:
@@ -25,12 +32,16 @@ def five_values(outcome: Any) -> Any:
     return outcome
 
 
-class ApiGuard(gym.Wrapper):
-    """Checks how many values `reset` and `step` return."""
+class Unlisted(gym.Wrapper):
+    """A wrapper that stays out of `spec`, so that gym.make(env.spec) needs nothing of ours."""
 
     @property
     def spec(self) -> Any:  # type: ignore[override]
-        return self.env.spec  # so that gym.make(env.spec) needs nothing of ours
+        return self.env.spec
+
+
+class ApiGuard(Unlisted):
+    """Checks how many values `reset` and `step` return."""
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> Any:
         expected = "reset(seed=None, options=None) to return (observation, info), and step() " + STEP_VALUES
@@ -50,8 +61,26 @@ class ApiGuard(gym.Wrapper):
         return outcome
 
 
-class Guard(ApiGuard):
-    """Checks observations and rewards too, so it goes outside all wrappers, which may have mended them.
+class ObservationGuard(ApiGuard):
+    """Checks observations too."""
+
+    def check(self, method: str, observation: Any) -> None:
+        if problem := misfit(self.observation_space, observation):
+            raise ValueError(f"{BROKEN}{method}() returned {problem}; make the two agree")
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> Any:
+        observation, info = super().reset(seed=seed, options=options)
+        self.check("reset", observation)
+        return observation, info or {}
+
+    def step(self, action: Any) -> Any:
+        outcome = five_values(self.env.step(action))
+        self.check("step", outcome[0])
+        return outcome
+
+
+class Guard(ObservationGuard):
+    """Checks rewards too, so it goes outside all wrappers, which may have mended them.
 
     It also hands the environment actions of its own dtype, and makes a reward of one number a float.
     """
@@ -62,15 +91,6 @@ class Guard(ApiGuard):
         self.action_type = self.action_space.dtype
         is_box = isinstance(self.observation_space, gym.spaces.Box)
         self.usual = (self.observation_space.shape, self.observation_space.dtype) if is_box else None
-
-    def check(self, method: str, observation: Any) -> None:
-        if problem := misfit(self.observation_space, observation):
-            raise ValueError(f"{BROKEN}{method}() returned {problem}; make the two agree")
-
-    def reset(self, *, seed: int | None = None, options: Any = None) -> Any:
-        observation, info = super().reset(seed=seed, options=options)
-        self.check("reset", observation)
-        return observation, info or {}
 
     def step(self, action: Any) -> Any:
         if isinstance(action, np.integer) and action.dtype != self.action_type:
@@ -117,3 +137,11 @@ def with_api_guard(env: gym.Env) -> gym.Env:
     if layer := innermost_of_gymnasium(env):
         layer.env = ApiGuard(layer.env)
     return env
+
+
+def guarded(env: gym.Env) -> Guard:
+    """With a guard outside, and one beneath each wrapper that would cut a fraction before that could see it."""
+    for layer in layers_of(env):
+        if isinstance(layer, CASTING):
+            layer.env = ObservationGuard(layer.env)
+    return Guard(env)

@@ -48,7 +48,11 @@ class ToBytes(gym.ObservationWrapper):
         self.observation_space = gym.spaces.Box(0, 255, space.shape, np.uint8)
 
     def observation(self, observation: Any) -> np.ndarray:
-        self.own_image = image = np.asarray(observation).reshape(self.low.shape)
+        image = np.asarray(observation)
+        if self.strict and image.ndim > 1 and image.squeeze().shape != self.low.squeeze().shape:
+            problem = f"its image has the shape {image.shape}, but observation_space declares {self.low.shape}"
+            raise ValueError(f"{BROKEN}{problem}; make the two agree")
+        self.own_image = image = image.reshape(self.low.shape)
         if not self.scales:
             return image.astype(np.uint8, copy=False)
         scaled = (image - self.low) * self.scale

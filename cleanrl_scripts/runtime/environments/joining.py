@@ -2,6 +2,7 @@
 
 import os
 import sys
+import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
@@ -15,6 +16,8 @@ from .images import LossWatch
 from .scores import OWN_RETURN
 from .single import OwnSpaces, converter_in
 from .workers import WORKER_BYTES, SendableInfo, WorkerDied, kill, settle_in
+
+DYING_S = 5  # how long after closing its pipe a worker may take to end
 
 
 class Joined(gym.vector.VectorEnv):
@@ -44,11 +47,9 @@ class EnvsHere(Joined, gym.vector.SyncVectorEnv):
 
 
 class EnvsInWorkers(Joined, gym.vector.AsyncVectorEnv):
-    def check_alive(self, patience_s: float = 0) -> None:
-        for index, worker in enumerate(self.processes):
-            worker.join(patience_s)
-            if worker.exitcode:
-                raise WorkerDied(f"environment {index}", worker.exitcode) from None
+    def check_alive(self, index: int) -> None:
+        if (code := self.processes[index].exitcode) is not None:
+            raise WorkerDied(f"environment {index}", code) from None
 
     @contextmanager
     def naming_the_dead(self) -> Iterator[None]:
@@ -56,18 +57,20 @@ class EnvsInWorkers(Joined, gym.vector.AsyncVectorEnv):
             yield
         except (EOFError, ConnectionError):
             if all(self.parent_pipes):  # else it is the environment's own error, which a worker has passed on
-                self.check_alive(1 / self.num_envs)
-                for index, worker in enumerate(self.processes):
-                    if worker.exitcode is not None:
-                        raise WorkerDied(f"environment {index}", worker.exitcode) from None
+                deadline = time.monotonic() + DYING_S
+                while time.monotonic() < deadline:
+                    for index in range(self.num_envs):
+                        self.check_alive(index)
+                    time.sleep(0.01)
             raise
 
     def _poll_pipe_envs(self, timeout: float | None = None) -> bool:
         """A dead worker's pipe stays open if a process that it started lives on, so waiting for it would never end."""
         if timeout is None:
-            for pipe in filter(None, self.parent_pipes):
-                while not pipe.poll(1):
-                    self.check_alive()
+            for index, pipe in enumerate(self.parent_pipes):
+                while pipe and not pipe.poll(1):
+                    if not self.processes[index].is_alive() and not pipe.poll():  # it may have left last words
+                        self.check_alive(index)
         return super()._poll_pipe_envs(timeout)
 
     def _check_spaces(self) -> None:

@@ -13,6 +13,7 @@ from .apart import EnvApart
 from .atari import AtariGame, making_atari
 from .guard import layers_of
 from .joining import Joined, vectorize
+from .scores import with_vector_tally
 from .single import EnvMaker
 from .spaces import describe_space
 from .vectors import vector_space
@@ -47,7 +48,10 @@ class Environments:
         if self.atari_game(args):
             with making_atari(args):
                 return join()
-        return join()
+        envs = join()
+        if is_ours(envs) and not args.score_wrapped_rewards:
+            return with_vector_tally(envs, envs.unwrapped.own_returns)
+        return envs
 
     def for_evaluation(self, args: Flags) -> gym.Env:
         game, images = self.atari_game(args), self.algorithm.images
@@ -58,7 +62,7 @@ class Environments:
     def beside_training(self, args: Flags, may_share: bool) -> gym.Env:
         """One for evaluations during training. If it `may_share` a simulator with those, it gets a process."""
         if may_share and not args.async_envs:
-            return EnvApart(partial(self.maker.for_evaluation, args), args.env_id, self.algorithm.flags.__module__)
+            return EnvApart(self.maker.for_evaluation, args)
         return self.for_evaluation(args)
 
     def spaces_of(self, env: Any) -> Spaces:

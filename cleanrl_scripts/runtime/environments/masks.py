@@ -10,10 +10,11 @@ from ..errors import BROKEN
 from .actions import choices_of, joint_space
 
 PLACES = 'info["action_mask"], an action_mask key of its observation, or action_masks()'
+IGNORING = "--no-action-masks trains without"
 
 
 def offered_mask(env: Any, observation: Any, info: dict[str, Any]) -> Any:
-    if "action_mask" in info:
+    if info.get("action_mask") is not None:
         return info["action_mask"]
     if isinstance(observation, dict) and "action_mask" in observation:
         return observation["action_mask"]
@@ -30,11 +31,16 @@ class JointMask(np.ndarray):
 def joint_mask(mask: Any, space: Any) -> np.ndarray:
     """One flag for each of the agent's actions. With several parts, `mask` holds each part's flags in turn."""
     choices = choices_of(space) or [int(space.n)]
-    flags = (np.concatenate(mask, axis=None) if isinstance(mask, tuple) else np.asarray(mask).ravel()) != 0
     if isinstance(mask, JointMask):
-        return flags
-    if len(flags) != sum(choices):
-        raise ValueError(f"{BROKEN}its action mask has {len(flags)} entries, and {space} needs {sum(choices)}")
+        return np.array(mask)
+    values = np.concatenate(mask, axis=None) if isinstance(mask, tuple | list) and mask else np.asarray(mask).ravel()
+    if len(values) != sum(choices):
+        problem = f"its action mask has {len(values)} entries, and {space} needs {sum(choices)}"
+        raise ValueError(f"{BROKEN}{problem}; {IGNORING}")
+    if values.dtype.kind not in "biuf" or not values.min() >= 0:  # one that is added to logits means the opposite
+        problem = f"its action mask is {values}, and must be 1 for a legal action and 0 for an illegal one"
+        raise ValueError(f"{BROKEN}{problem}; {IGNORING}")
+    flags = values != 0
     if len(choices) == 1:
         return flags
     return functools.reduce(np.multiply.outer, np.split(flags, np.cumsum(choices)[:-1])).ravel()
@@ -51,7 +57,7 @@ class MaskInInfo(gym.Wrapper):
         offered = offered_mask(self.env, observation, info)
         if offered is None and not ended:
             problem = f"--action-masks needs the environment to offer a mask at every step, as {PLACES}"
-            raise ValueError(f"{problem}; --no-action-masks trains without")
+            raise ValueError(f"{problem}; {IGNORING}")
         mask = None if offered is None else joint_mask(offered, self.action_space)
         if mask is None or not mask.any():
             if not ended:

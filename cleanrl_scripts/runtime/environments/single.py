@@ -15,10 +15,11 @@ from ..flags.groups import Flags
 from ..flags.values import with_settings
 from .actions import JOINT_LIMIT, JointActions, choices_of
 from .atari import is_atari_id, is_single_game
-from .guard import Guard, layers_of, with_api_guard
+from .guard import guarded, layers_of, with_api_guard
 from .images import ShowObservations, ToBytes, image_problem
 from .masks import MaskInInfo
 from .scores import OwnReturn, with_tally
+from .seeding import seed_torch
 from .spaces import is_bounded, is_camera, unflattenable
 from .vectors import Features, vector_problem
 from .wrappers import wrapped
@@ -62,7 +63,12 @@ class EnvMaker:
         """With its wrappers, held to its spaces, and with images as bytes."""
         if (":" in args.env_id or args.wrappers) and os.getcwd() not in sys.path:
             sys.path.append(os.getcwd())
+        had_torch = "torch" in sys.modules
         env = self.plain(args)
+        if not had_torch and "torch" in sys.modules:  # so this instance has drawn from a generator that had no seed
+            env.close()
+            seed_torch(args.seed)
+            env = self.plain(args)
         renders = render and "rgb_array" in env.metadata.get("render_modes", ())
         if renders:
             env.close()
@@ -70,7 +76,7 @@ class EnvMaker:
         env, tally = with_api_guard(env), None
         if not args.score_wrapped_rewards:
             env, tally = with_tally(env, bool(args.wrappers))
-        env = Guard(wrapped(env, args.wrappers))
+        env = guarded(wrapped(env, args.wrappers))
         env = OwnReturn(env, tally) if tally else env
         if problem := self.problem(env):
             env.close()
@@ -130,9 +136,11 @@ class EnvMaker:
         return problem and problem + self.advice(env)
 
     def advice(self, env: gym.Env) -> str:
-        """Another script, but only one that would take this environment."""
+        """A way on. Another script is named only if it would take this environment."""
         observations, actions = env.observation_space, env.action_space
         images, continuous = is_camera(observations), isinstance(actions, gym.spaces.Box)
+        if self.continuous and any(isinstance(layer, gym.wrappers.ClipAction) for layer in layers_of(env)):
+            return "; drop ClipAction, which declares infinite bounds: this script keeps within the environment's"
         is_own_kind = (images, continuous) == (bool(self.stack), self.continuous)
         if is_own_kind or unflattenable(observations) or (continuous and action_problem(actions, True)):
             return ""

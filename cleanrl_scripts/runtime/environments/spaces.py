@@ -23,6 +23,12 @@ def is_camera(space: Any) -> bool:
     return is_large_image(space) or (has_channels and sorted(space.shape)[1] >= 32)
 
 
+def is_film(space: Any) -> bool:
+    """A stack of a camera's images."""
+    is_stack = isinstance(space, gym.spaces.Box) and len(space.shape) == 4 and space.shape[0] > 0
+    return is_stack and is_camera(gym.spaces.Box(0, 1, space.shape[1:], space.dtype))
+
+
 def is_bounded(space: Any) -> bool:
     return space.is_bounded() and np.abs(np.array([space.low, space.high], np.float64)).max(initial=0) < HUGE
 

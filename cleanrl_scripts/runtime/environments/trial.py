@@ -17,9 +17,9 @@ from .actions import choices_of, from_joint
 from .guard import layers_of
 from .images import NATURE_SIDE, size_of
 from .making import Environments, Spaces, has_step_limit, may_share_a_simulator
-from .masks import joint_mask, offered_mask
+from .masks import IGNORING, joint_mask, offered_mask
 from .seeding import first_seed, seed_globals
-from .spaces import is_camera, leaves_of
+from .spaces import is_camera, is_film, leaves_of
 
 
 @dataclass(frozen=True)
@@ -51,19 +51,21 @@ def with_own_size(args: Flags, chosen: Collection[str], space: gym.Space) -> Fla
 
 def refuse_cameras(space: gym.Space, relative: str | None) -> None:
     for keys, part in leaves_of(space):
-        if is_camera(part):
-            place = (
-                f"the key {''.join(f'[{key!r}]' for key in keys)} of the observations" if keys else "the observation"
-            )
-            script = (
-                f"use {relative}" + " with a wrapper that picks the camera" * bool(keys) + ", or " if relative else ""
-            )
-            flatten = "flatten it on purpose with --wrappers gymnasium.wrappers:FlattenObservation"
-            raise BadInput(f"{place} is an image, {part}, which a flat network learns badly; {script}{flatten}")
+        if not (is_camera(part) or is_film(part)):
+            continue
+        path = "".join(f"[{key!r}]" for key in keys)
+        place = f"the key {path} of the observations" if keys else "the observation"
+        ways = ["flatten it on purpose with --wrappers gymnasium.wrappers:FlattenObservation"]
+        if keys:
+            ways.insert(0, "leave it out with a wrapper")
+        if relative and is_camera(part):
+            ways.insert(0, f"use {relative} with a wrapper that picks the camera" if keys else f"use {relative}")
+        raise BadInput(f"{place} is an image, {part}, which a flat network learns badly; {', or '.join(ways)}")
 
 
 def refuse_normalizers(layers: list[Any], flat: bool) -> None:
-    if any("obs_rms" in vars(layer) for layer in layers):
+    """Statistics that are frozen are the same for whoever makes the environment, so those pass."""
+    if any("obs_rms" in vars(layer) and getattr(layer, "update_running_mean", True) for layer in layers):
         advice = "use --normalize-observations instead" if flat else "images are scaled by their bounds, so drop it"
         raise BadInput(f"a wrapper normalises observations with statistics that the model would lack; {advice}")
 
@@ -72,7 +74,7 @@ def with_masks(args: Flags, offered: bool, usable: bool) -> Flags:
     masked = offered if args.action_masks is None else args.action_masks
     if masked and not usable:
         problem = "the environment offers an action mask" if offered else "--action-masks is given"
-        raise BadInput(f"{problem}, and this script cannot keep to one; --no-action-masks trains without")
+        raise BadInput(f"{problem}, and this script cannot keep to one; {IGNORING}")
     return replace(args, action_masks=masked)
 
 
@@ -113,7 +115,8 @@ def try_env(environments: Environments, args: Flags, chosen: Collection[str], fi
                     args = with_own_size(args, chosen, env.observation_space)
                     args = replace(args, scale_images=args.scale_images is not False)
                 else:
-                    refuse_cameras(env.observation_space, algorithm.relatives.get("images"))
+                    relative = None if maker.continuous else algorithm.relatives.get("images")
+                    refuse_cameras(env.observation_space, relative)
             offered = offered_mask(env, *env.reset(seed=first_seed(args.seed, 1))) is not None
             args = with_masks(args, offered, usable=algorithm.actions == "masked") if is_new else args
             env = maker.for_playing(args, env)
@@ -122,7 +125,8 @@ def try_env(environments: Environments, args: Flags, chosen: Collection[str], fi
         observation, info = env.reset(seed=first_seed(args.seed, 1))
         observation, *_, info = env.step(harmless_action(env, observation, info, bool(args.action_masks)))
         observation = deepcopy(observation)
-        if is_new and "action_mask" in info and not args.action_masks and "action_masks" not in chosen:
+        is_late = not args.action_masks and offered_mask(env, observation, info) is not None
+        if is_new and is_late and "action_masks" not in chosen:
             problem = "the environment offers an action mask in step() but not in reset()"
             raise BadInput(f"{problem}; add it there, or pass --no-action-masks")
         may_share = may_share_a_simulator(env)

@@ -29,8 +29,10 @@ class History:
         self.fresh: Any = False  # for each environment, whether its next row begins an episode
 
     def reset(self, mask: Any = None) -> None:
-        if mask is None:
+        if mask is None or self.rows is None:
             self.rows, self.fresh = None, False
+        elif np.shape(mask) not in [(), (len(self.rows),)]:
+            raise ValueError(f"reset() needs a flag for each of {len(self.rows)} environments, not {np.shape(mask)}")
         else:
             self.fresh = self.fresh | np.asarray(mask, bool)
 

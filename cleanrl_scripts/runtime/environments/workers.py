@@ -41,10 +41,15 @@ def settle_in(with_torch: bool, *keys: int) -> None:
     seed_globals(*keys)
 
 
-def kill_tree(process: psutil.Process) -> None:
-    for member in [*process.children(recursive=True), process]:
+def kill_children(process: psutil.Process) -> None:
+    for child in process.children(recursive=True):
         with suppress(psutil.NoSuchProcess):
-            member.kill()
+            child.kill()
+
+
+def kill_tree(process: psutil.Process) -> None:
+    kill_children(process)
+    process.kill()
 
 
 def kill(worker: Any) -> None:

@@ -4,15 +4,12 @@ import importlib
 from collections.abc import Callable, Sequence
 from inspect import signature
 from operator import attrgetter
+from typing import Any
 
 import gymnasium as gym
 
 from ..errors import BadInput, explaining
 from ..flags.ranges import split_wrapper
-from .guard import Guard
-
-# These cast observations to the type that the space declares, so a value that does not fit must be caught before them.
-CASTING = (gym.wrappers.FlattenObservation, gym.wrappers.FrameStackObservation)
 
 
 def load_wrapper(module: str, attribute: str) -> Callable:
@@ -23,24 +20,30 @@ def load_wrapper(module: str, attribute: str) -> Callable:
             raise
         raise BadInput(f"--wrappers {module}:{attribute}: {error}") from error
     with explaining(f"--wrappers {module}:{attribute} does not exist"):
-        return attrgetter(attribute)(found)
+        wrapper = attrgetter(attribute)(found)
+    if not callable(wrapper):
+        raise BadInput(f"--wrappers {module}:{attribute} is a {type(wrapper).__name__}, and cannot be called")
+    return wrapper
 
 
-def check_arguments(name: str, wrapper: Callable, arguments: dict) -> None:
+def fitted(name: str, wrapper: Callable, arguments: dict[str, Any]) -> dict[str, Any]:
+    """JSON has no tuples, so a list becomes one where the wrapper asks for that, as ResizeObservation does."""
     try:
+        parameters = signature(wrapper).parameters
         signature(wrapper).bind(None, **arguments)
     except TypeError as error:
         raise BadInput(f"""--wrappers {name}: {error}; give arguments as '{name}={{"name": 1}}'""") from None
     except ValueError:  # compiled code has no signature
-        pass
+        return arguments
+    tuples = {key for key, parameter in parameters.items() if "tuple" in str(parameter.annotation).lower()}
+    return {key: tuple(value) if key in tuples and type(value) is list else value for key, value in arguments.items()}
 
 
 def wrapped(env: gym.Env, texts: Sequence[str]) -> gym.Env:
     for text in texts:
         module, attribute, arguments = split_wrapper(text)
         name, wrapper = f"{module}:{attribute}", load_wrapper(module, attribute)
-        check_arguments(name, wrapper, arguments)
-        env = wrapper(Guard(env) if wrapper in CASTING else env, **arguments)
+        env = wrapper(env, **fitted(name, wrapper, arguments))
         if not isinstance(env, gym.Env):
             raise BadInput(f"--wrappers {name} returned {type(env).__name__}, and not an environment")
     return env

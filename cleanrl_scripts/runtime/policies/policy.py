@@ -7,7 +7,7 @@ import numpy as np
 from gymnasium.vector.utils import batch_space, iterate
 
 from ..algorithm import Algorithm
-from ..environments.actions import from_joint, joint_space
+from ..environments.actions import choices_of, from_joint, joint_space
 from ..environments.fit import misfit
 from ..environments.making import Spaces
 from ..environments.masks import joint_mask, offered_mask
@@ -61,12 +61,18 @@ class Policy:
             return self.for_one(observation, action_mask)
         is_box = isinstance(self.observation_space, gym.spaces.Box)
         rows = list(observation if is_box else iterate(batch_space(self.observation_space, size), observation))
-        masks = [None] * size if action_mask is None else list(action_mask)
-        if isinstance(action_mask, tuple):  # a batch for each part of the action
-            masks = list(zip(*action_mask, strict=True))
+        return self.for_each(rows, self.mask_for_each(action_mask, size))
+
+    def mask_for_each(self, masks: Any, size: int) -> list[Any]:
+        """They come one for each observation, or as a tuple with a batch for each part of the action."""
+        if masks is None:
+            return [None] * size
+        by_part = [(size, count) for count in choices_of(self.action_space) or []]
+        if isinstance(masks, tuple) and [getattr(part, "shape", None) for part in masks] == by_part:
+            return list(zip(*masks, strict=True))
         if len(masks) != size:
             raise ValueError(f"a batch of {size} observations needs {size} action masks, not {len(masks)}")
-        return self.for_each(rows, masks)
+        return list(masks)
 
     def for_one(self, observation: Any, action_mask: Any = None) -> Any:
         actions = self.for_each([observation], [action_mask])
