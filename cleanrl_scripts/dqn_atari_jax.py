@@ -505,12 +505,12 @@ class Agent:
     def sync_target(self) -> None:
         self.state = self._sync(self.state)
 
-
-def updates_per_call(args: Args) -> int:
-    """A GPU waits for the host between calls. On a CPU, convolutions crawl inside XLA's loops."""
-    if args.cuda and jax.default_backend() != "cpu":
+    def updates_per_call(self) -> int:
+        """A GPU waits for the host between calls. On a CPU, convolutions crawl in XLA's loops."""
+        weights = jax.tree.leaves(self.state.policy)[0]
+        if weights.device.platform == "cpu":
+            return 1
         return 64  # at most, since their batches all take memory at once
-    return 1
 
 
 def epsilon_at(args: Args, step: int, horizon: int) -> float:
@@ -534,7 +534,7 @@ def explore(args: Args, agent: Agent, observations: np.ndarray, run: "Run") -> n
 
 
 def train(args: Args, envs: VectorEnv, agent: Agent, buffer: ReplayBuffer, run: "Run") -> None:
-    group_size = updates_per_call(args)
+    updates_per_call = agent.updates_per_call()
     # Environment i adds i to this seed. With --seed itself, runs would share environments.
     observations, _ = envs.reset(seed=int(run.rng.integers(2**30)))
     buffer.begin_episodes(np.arange(args.num_envs), observations)
@@ -558,8 +558,8 @@ def train(args: Args, envs: VectorEnv, agent: Agent, buffer: ReplayBuffer, run: 
                 else:
                     agent.sync_target()
                 run.target_updates += 1
-        for first in range(0, len(syncs), group_size):
-            group = syncs[first : first + group_size]
+        for first in range(0, len(syncs), updates_per_call):
+            group = syncs[first : first + updates_per_call]
             batches = buffer.sample(args.batch_size, run.rng, next_frames=1, batches=len(group))
             run.losses |= agent.update(batches, group)
             run.updates += len(group)

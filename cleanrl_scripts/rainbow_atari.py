@@ -466,7 +466,7 @@ class ReplayBuffer:
             self.stack_frames(rows, envs),
             self.stack_frames((rows + lengths) % self.rows, envs),
         )
-        batch = Batch(
+        batch: Batch[np.ndarray] = Batch(
             observations,
             self.actions[rows, envs],
             returns,
@@ -480,6 +480,11 @@ class ReplayBuffer:
         priorities = losses.astype(np.float64) + self.args.prioritized_replay_eps
         self.max_priority = max(self.max_priority, float(priorities.max()))
         self.tree[slots] = priorities**self.args.prioritized_replay_alpha
+
+    def reset_priorities(self) -> None:
+        """Give every complete window the top priority, as if it were new."""
+        slots = self.tree[np.arange(self.rewards.size)].nonzero()[0]
+        self.tree[slots] = self.max_priority**self.args.prioritized_replay_alpha
 
     def recent_returns(self, num_steps: int) -> np.ndarray:
         """The discounted return so far from each transition of the last `num_steps`, at least.
@@ -781,6 +786,12 @@ class SupportFollower:
         self.seen = 0  # rows that the buffer had taken at the last look
         self.warned = False
 
+    def is_due(self, step: int, run: "Run") -> bool:
+        """Once before the first update. Then at intervals, but not on Atari's fixed support."""
+        if run.updates == 0 and self.seen == 0:
+            return True
+        return step % self.interval == 0 and not atari_game(self.args.env_id)
+
     def look(self, run: "Run") -> None:
         args, buffer = self.args, self.buffer
         returns = buffer.recent_returns(buffer.added - self.seen + self.reach)
@@ -804,6 +815,7 @@ class SupportFollower:
         inherited = ends_of(policy.support) != ends_of(make_support(self.args))
         target.load_state_dict(policy.state_dict())
         policy.support.copy_(support)
+        self.buffer.reset_priorities()  # they are losses on the old atoms
         if run.updates > 0 or inherited:
             for _ in range(self.refits):
                 _, batch = self.buffer.sample(self.args.batch_size, beta=0, rng=run.rng)
@@ -870,12 +882,10 @@ def train(args: Args, envs: VectorEnv, agent: Agent, buffer: ReplayBuffer, run: 
         buffer.add(outcome)
 
         for step in steps:  # one for each transition just made, so the schedule ignores --num-envs
-            if step == args.learning_starts:
+            if step >= args.learning_starts and follower.is_due(step, run):
                 follower.look(run)
             if step <= args.learning_starts:
                 continue
-            if step % follower.interval == 0 and not stepper.is_atari:
-                follower.look(run)
             if step % args.train_frequency == 0:
                 learn(args, agent, buffer, step, run)
             if step % args.target_network_frequency == 0:

@@ -25,5 +25,5 @@ def copy_frames(
     rows_at_once = max(1, PIECE_BYTES // math.prod(source.shape[1:]))
     for start in range(0, source.shape[0], rows_at_once):
         piece = source[start : start + rows_at_once]
-        rows, *columns = piece.any(pixel_axes).nonzero()
+        rows, *columns = np.nonzero(piece.any(pixel_axes))
         target[first_row + start + rows, *columns] = piece[rows, *columns]

@@ -27,6 +27,7 @@ def use_one_thread(stack: ExitStack) -> None:
 
 class Jax:
     libraries: tuple[str, ...] = ("jax", "flax", "optax")
+    device: Any = None  # the run's, once it is set up
 
     def __init__(self) -> None:
         os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # so that several programs can share a GPU
@@ -36,7 +37,7 @@ class Jax:
             use_one_thread(stack)
         if not args.cuda:
             jax.config.update("jax_platforms", "cpu")
-        device = jax.devices(None if args.cuda else "cpu")[0]
+        self.device = device = jax.devices(None if args.cuda else "cpu")[0]
         jax.config.update("jax_default_device", device)  # in case an earlier run in this process started the GPU
         return device.device_kind
 
@@ -59,13 +60,12 @@ class Jax:
         return all(device.platform == "cpu" for device in jax.tree.leaves(agent.state.policy)[0].devices())
 
     def free_gpu_memory(self) -> float | None:
-        device = jax.config.jax_default_device or jax.devices()[0]
-        if device.platform == "cpu":
+        if self.device is None or self.device.platform == "cpu":
             return None
-        stats = device.memory_stats() or {}
+        stats = self.device.memory_stats() or {}
         in_use = stats.get("bytes_in_use", 0)
         allowed = stats.get("bytes_limit", 0) - in_use  # JAX keeps to a share of the whole GPU
-        untaken = cuda_driver.free_memory(device.local_hardware_id)
+        untaken = cuda_driver.free_memory(self.device.local_hardware_id)
         if untaken is None:
             return allowed
         return min(allowed, untaken + stats.get("pool_bytes", in_use) - in_use)
