@@ -270,13 +270,13 @@ def learning_rate_at(args: Args, step: int) -> float:
 
 def explore(args: Args, q_values: np.ndarray, observations: np.ndarray, run: "Run") -> np.ndarray:
     """Epsilon-greedy actions, with a separate draw for each environment."""
-    num_envs, num_actions = q_values.shape
-    actions = run.rng.integers(num_actions, size=num_envs)
+    num_actions = q_values.shape[1]
+    actions = run.rng.integers(num_actions, size=len(q_values))
     if args.action_masks:
         masks = observations[:, -num_actions:]
         actions = np.array([run.rng.choice(np.flatnonzero(mask)) for mask in masks])
     epsilon = epsilon_at(args, run.global_step, run.horizon)
-    greedy = run.rng.random(num_envs) >= epsilon
+    greedy = run.rng.random(len(q_values)) >= epsilon
     return np.where(greedy, q_values.argmax(1), actions)
 
 
@@ -289,8 +289,8 @@ def learn(args: Args, agent: Agent, rollout: Rollout, run: "Run") -> None:
         shuffled = run.rng.permutation(returns.size)
         for indices in np.array_split(shuffled, args.num_minibatches):
             slots = np.unravel_index(indices, returns.shape)
-            batch = Batch(rollout.observations[slots], rollout.actions[slots], returns[slots])
-            run.losses |= agent.update(batch)
+            observations, actions = rollout.observations[slots], rollout.actions[slots]
+            run.losses |= agent.update(Batch(observations, actions, returns[slots]))
             run.updates += 1
 
 
@@ -340,6 +340,7 @@ def declare() -> "Declaration":
         "learns_from": "rollouts",
         "train": train,
         "play": Agent.play,
+        "outputs": lambda agent, observations: agent.policy(observations),
         "networks": {"policy": None},
         "normalized": ["q_values", "update.observations"],
         "warm_start": lambda args: {"start_e": args.end_e},

@@ -289,7 +289,7 @@ class ReplayBuffer:
             self.args.gamma,
         )
         last_rows = (rows + lengths - 1) % self.rows
-        batch = Batch(
+        batch: Batch[np.ndarray] = Batch(
             self.observations[rows, envs],
             self.actions[rows, envs],
             returns,
@@ -303,6 +303,11 @@ class ReplayBuffer:
         priorities = losses.astype(np.float64) + self.args.prioritized_replay_eps
         self.max_priority = max(self.max_priority, float(priorities.max()))
         self.tree[slots] = priorities**self.args.prioritized_replay_alpha
+
+    def reset_priorities(self) -> None:
+        """Give every complete window the top priority, as if it were new."""
+        slots = self.tree[np.arange(self.rewards.size)].nonzero()[0]
+        self.tree[slots] = self.max_priority**self.args.prioritized_replay_alpha
 
     def recent_returns(self, num_rows: int) -> np.ndarray:
         """The discounted return so far from each transition in the newest rows: (rows, envs).
@@ -572,6 +577,10 @@ class SupportFollower:
         self.seen = 0  # rows that the buffer had taken at the last look
         self.warned = False
 
+    def is_due(self, step: int, run: "Run") -> bool:
+        """Once before the first update, and then at intervals."""
+        return (run.updates == 0 and self.seen == 0) or step % self.interval == 0
+
     def look(self, run: "Run") -> None:
         args, buffer = self.args, self.buffer
         returns = buffer.recent_returns(buffer.added - self.seen + self.reach)
@@ -595,6 +604,7 @@ class SupportFollower:
         inherited = ends_of(policy.support) != ends_of(make_support(self.args))
         target.load_state_dict(policy.state_dict())
         policy.support.copy_(support)
+        self.buffer.reset_priorities()  # they are losses on the old atoms
         if run.updates > 0 or inherited:
             for _ in range(self.refits):
                 _, batch = self.buffer.sample(self.args.batch_size, beta=0, rng=run.rng)
@@ -667,12 +677,10 @@ def train(args: Args, envs: VectorEnv, agent: Agent, buffer: ReplayBuffer, run: 
         observations = shown
 
         for step in steps:  # one for each transition just made, so the schedule ignores --num-envs
-            if step == args.learning_starts:
+            if step >= args.learning_starts and follower.is_due(step, run):
                 follower.look(run)
             if step <= args.learning_starts:
                 continue
-            if step % follower.interval == 0:
-                follower.look(run)
             if step % args.train_frequency == 0:
                 learn(args, agent, buffer, step, run)
             if step % args.target_network_frequency == 0:

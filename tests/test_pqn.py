@@ -71,7 +71,7 @@ def test_each_epoch_sees_each_transition_once_at_a_falling_rate(name, anneal_lr,
     monkeypatch.setattr(torch.optim.RAdam, "step", lambda self: steps.append(self.param_groups[0]["lr"]))
     train(name, total_timesteps=80, update_epochs=2, num_minibatches=3, learning_rate=4.0, anneal_lr=anneal_lr)
     assert steps == np.repeat(rates, 6).tolist()
-    epochs = np.concatenate([batch.returns for _, batch, _ in calls]).reshape(8, 20)
+    epochs = np.concatenate([batch.returns for _, batch in calls]).reshape(8, 20)
     assert (np.sort(epochs) == np.arange(20)).all() and len(np.unique(epochs, axis=0)) == 8
 
 
