@@ -5,24 +5,45 @@ import sys
 from importlib.util import find_spec
 from pathlib import Path
 
-from .runtime.errors import BadInput
+from .runtime.errors import BadInput, Failure, refusing_bad_input
+from .runtime.flags.words import hyphenated
+
+PACKAGES = ("onnx", "onnxruntime", "onnxscript")
+
+
+def path(text: str) -> Path:
+    return Path(text).expanduser()
+
+
+def make_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("run", type=path, help="a run's folder, or a model file such as its best_model.safetensors")
+    parser.add_argument("--output", type=path, required=True, help="the file to write")
+    parser.add_argument("--script", type=path, help="the script that made the run, which is then imported")
+    flags = parser.add_argument_group("as with a script's --eval", argument_default=argparse.SUPPRESS)
+    flags.add_argument("--env-id", help="the environment; naming its module allows that to be imported")
+    flags.add_argument("--wrappers", nargs="*", help="the wrappers; naming them allows them to be imported")
+    flags.add_argument("--env-kwargs", help="the environment's arguments, or only their secrets, as a JSON object")
+    flags.add_argument("--allow-changed-script", action="store_true", help="use a script that cannot prove the model")
+    return parser
 
 
 def main(words: list[str] | None = None) -> int:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("run", type=Path, help="a run's folder, or a model file such as its best_model.safetensors")
-    parser.add_argument("--output", type=Path, required=True, help="the file to write")
-    options = parser.parse_args(words)
+    flags = vars(make_parser().parse_args(list(map(hyphenated, sys.argv[1:] if words is None else words))))
+    run, output, script = flags.pop("run"), flags.pop("output"), flags.pop("script")
+    if "wrappers" in flags:
+        flags["wrappers"] = tuple(flags["wrappers"])
     try:
-        if missing := [package for package in ("onnx", "onnxruntime") if find_spec(package) is None]:
-            raise BadInput(f'this needs {" and ".join(missing)}: pip install "cleanrl-scripts[onnx]"')
-        from .exporting.export import export
+        with refusing_bad_input():
+            if missing := [package for package in PACKAGES if find_spec(package) is None]:
+                raise BadInput(f'this needs {" and ".join(missing)}: pip install "cleanrl-scripts[onnx]"')
+            from .exporting.export import Request, export
 
-        facts = export(options.run.expanduser(), options.output.expanduser())
-    except BadInput as error:
+            facts = export(Request(run, output, script, flags))
+    except Failure as error:
         print(f"error: {error}", file=sys.stderr)
-        return 2
-    print(*(f"{name}: {text}" for name, text in facts.items()), f"checked and wrote {options.output}", sep="\n")
+        return error.code
+    print(*(f"{name}: {text}" for name, text in facts.items()), f"checked and wrote {output}", sep="\n")
     return 0
 
 

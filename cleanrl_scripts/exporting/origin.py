@@ -1,102 +1,92 @@
-"""Which of our scripts a model belongs to, and whether an edit may have changed how its policy acts.
-
-The graph is written from the weights, for our own networks. A script's copy is only parsed, never run.
-"""
+"""The scripts that may have made a model: ours, the copy in its folder, or one that the user names."""
 
 import ast
 import importlib
-import json
-import re
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from tempfile import TemporaryDirectory
+from types import ModuleType
 
-import safetensors
+from ..runtime.algorithm import Algorithm
+from ..runtime.errors import BadInput, explaining
+from ..runtime.script import Script
+from ..runtime.storage.headers import Header
+from ..runtime.storage.source import MARK, digest_of, read_source
 
-from ..runtime.errors import BadInput, explaining, warn
-from ..runtime.source import MARK, fingerprint
-
-SHORT = Path(__file__).parent.parent / "short"
-# The `acting_fingerprint` of each script whose policy `networks` and `policy` rebuild.
-WRITTEN_FOR = {
-    "dqn": "55fab6ef547bd008",
-    "dqn_atari": "a97598e792064bf9",
-    "dqn_atari_jax": "49b6b138279cabda",
-    "dqn_jax": "014a79f2473dc24b",
-    "pqn": "9cede8e1afac5ae8",
-    "pqn_atari": "3cc4d7676c8e97a9",
-    "rainbow": "6a27d75a7e231a56",
-    "rainbow_atari": "e18ed53677d88d92",
-    "sac_continuous": "64ef5b978744d090",
-    "sac_continuous_jax": "5ca88981d5a32c95",
-    "td3_continuous": "99c364340a193f4e",
-}
-# What only learning uses. An edit anywhere else may change the policy.
-LEARNING = re.compile(
-    r"Args|Batch|ReplayBuffer|Rollout|SumTree|\w+_loss|td_target|project|n_step_return|q_lambda_returns|values_of"
-    r"|descend|\w+_at|explore|learn|train|Agent\.(update|update_actor|sync_target)"
-)
+PACKAGE = Path(__file__).parent.parent
+EXTRAS = {"torch": "torch", "jax": "jax", "flax": "jax", "optax": "jax"}
+ACTING = {"play", "to_env_actions"}  # keys of a declaration, and our names for their functions
 
 
-def definitions(source: str) -> dict[str, str]:
-    """The code above the marked line by name, without imports and docstrings, and with the agent's methods apart."""
-    tree, found = ast.parse(MARK.split(source)[0]), dict[str, str]()
-    for node in ast.walk(tree):
-        if isinstance(node, ast.Module | ast.ClassDef | ast.FunctionDef) and ast.get_docstring(node):
-            del node.body[0]
-    for top in tree.body:
-        is_agent = isinstance(top, ast.ClassDef) and top.name == "Agent" and not top.bases
-        for part in top.body if isinstance(top, ast.ClassDef) and is_agent else [top]:
-            if not isinstance(part, ast.Import | ast.ImportFrom):
-                name = "Agent." * is_agent + getattr(part, "name", ast.unparse(part)[:40])
-                found[name] = found.get(name, "") + ast.dump(part)
-    return found
+@dataclass(frozen=True)
+class Copy:
+    """The script in a run's folder whose text is the one that a header names."""
+
+    path: Path
+    source: str
 
 
-def acting_fingerprint(source: str) -> str:
-    """Of the functions and classes that decide how a script's policy acts."""
-    lines = source.splitlines(keepends=True)
-    for top in ast.parse(MARK.split(source)[0]).body:
-        parts: list[tuple[str, Any]] = [(owner := getattr(top, "name", ""), top)]
-        parts += [(f"{owner}.{getattr(part, 'name', '')}", part) for part in getattr(top, "body", [])]
-        for name, node in parts:
-            if LEARNING.fullmatch(name):
-                first = min(each.lineno for each in (node, *node.decorator_list)) - 1
-                lines[first : node.end_lineno] = [""] * (node.end_lineno - first)
-    return fingerprint("".join(lines))
+def copy_for(header: Header, folder: Path) -> Copy | None:
+    copies = (Copy(path, read_source(path)) for path in sorted(folder.glob("*.py")))
+    return next((copy for copy in copies if digest_of(copy.source) == header.get("source_sha256")), None)
 
 
-def check_unedited(script: Any, header: dict[str, Any], folder: Path) -> None:
-    short = (SHORT / f"{script.SCRIPT}.py").read_text("utf-8")
-    if acting_fingerprint(short) != WRITTEN_FOR[script.SCRIPT]:
-        raise BadInput(f"{SHORT / script.SCRIPT}.py has been edited in how it acts, and the export knows only ours")
-    copies = [text for path in sorted(folder.glob("*.py")) if MARK.search(text := path.read_text("utf-8", "replace"))]
-    with explaining(f"cannot read the script in {folder}"):
-        known = {fingerprint(text): text for text in copies}
-    algorithm = header.get("algorithm") or next(iter(known), None)
-    if algorithm is None:
-        warn(f"nothing says which code trained this model, so it is taken to be our {script.SCRIPT}.py")
-    elif algorithm not in script.STOCK:
-        if algorithm not in known:
-            raise BadInput(f"an edited script trained this model, and {folder} holds no copy of it")
-        ours, theirs = definitions(short), definitions(known[algorithm])
-        names = {name for name in ours | theirs if ours.get(name) != theirs.get(name) and not LEARNING.fullmatch(name)}
-        helpers = {name for name in names - ours.keys() if name.isidentifier() and name != "to_env_actions"}
-        if edits := sorted(names - helpers):  # a new helper acts only through an edit that calls it
-            raise BadInput(
-                f"its script differs from ours in {', '.join(edits)}, so the export might not act as it does"
-            )
+def acting_code(source: str) -> list[str]:
+    """What turns the network's outputs into the environment's actions, which a model's proof leaves open."""
+    found: list[ast.AST] = []
+    with explaining("cannot read the copy of the script"):
+        for node in ast.walk(ast.parse(source)):
+            if isinstance(node, ast.FunctionDef) and node.name in ACTING:
+                found += node.body[1:] if ast.get_docstring(node) else node.body
+            elif isinstance(node, ast.Dict):
+                entries = zip(node.keys, node.values, strict=True)
+                found += [value for key, value in entries if isinstance(key, ast.Constant) and key.value in ACTING]
+    return list(map(ast.dump, found))
 
 
-def script_of(model: Path) -> Any:
-    with explaining(f"cannot use {model} as a model"), safetensors.safe_open(model, "numpy") as file:
-        header = {key: json.loads(text) for key, text in file.metadata().items()}
-        name = str(header["script"])
-    if name not in {path.stem for path in SHORT.glob("[a-z]*.py")}:
-        raise BadInput(f"{model} was written by {name}.py, and only the networks of our own scripts can be exported")
+@contextmanager
+def importing(script: object) -> Iterator[None]:
     try:
-        script = importlib.import_module(f"cleanrl_scripts.{name}")
+        yield
     except ModuleNotFoundError as error:
-        extra = "jax" if name.endswith("_jax") else "torch"
-        raise BadInput(f'checking the export needs {error.name}: pip install "cleanrl-scripts[{extra}]"') from error
-    check_unedited(script, header, model.parent)
-    return script
+        extra = EXTRAS.get(error.name or "")
+        advice = f'pip install "cleanrl-scripts[{extra}]"' if extra else "install it, or export from its folder"
+        raise BadInput(f"{script} needs {error.name}: {advice}") from error
+
+
+def stock_algorithm(name: object) -> Algorithm:
+    if name not in [path.stem for path in PACKAGE.glob("*.py") if MARK.search(read_source(path))]:
+        raise BadInput(f"the model was written by {name}.py, which is not one of our scripts")
+    with importing(f"{name}.py"):
+        return importlib.import_module(f"cleanrl_scripts.{name}").runtime.algorithm()
+
+
+def algorithm_in(file: Path, shown: Path) -> Algorithm:
+    """Runs the file as an import would, but past any bytecode that lies beside it."""
+    source = read_source(file)
+    module = ModuleType(f"script_{digest_of(source)[:16]}")
+    module.__file__, sys.modules[module.__name__] = str(file), module
+    with importing(shown):
+        exec(compile(source, file, "exec"), vars(module))
+    script = vars(module).get("runtime")
+    if not isinstance(script, Script):
+        raise BadInput(f"{shown} hands no declaration to the runtime; carry its edits over to one of today's scripts")
+    return script.algorithm()
+
+
+def named_algorithm(path: Path) -> Algorithm:
+    if not path.is_file():
+        raise BadInput(f"--script must be a Python file, and there is none at {path}")
+    sys.path.append(str(path.absolute().parent))  # for the modules beside it
+    return algorithm_in(path.absolute(), path)
+
+
+def copied_algorithm(copy: Copy) -> Algorithm:
+    """From an empty folder: a script runs a runtime that lies beside it, and only its own text is vouched for."""
+    with TemporaryDirectory() as folder:
+        file = Path(folder, copy.path.name)
+        file.write_text(copy.source, encoding="utf-8")
+        return algorithm_in(file, copy.path)

@@ -1,89 +1,147 @@
-"""The whole policy as an ONNX model: what comes before the network, and what comes after."""
+"""The whole policy as an ONNX model: what comes before the script's `play`, and what comes after."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
 import onnx
 
-from ..runtime.actions import choices_of, from_joint, joint_space
-from ..runtime.interface import Arrays, Flags
-from ..runtime.normalizing import CLIP, split_model
-from .networks import Graph, network
+from ..runtime.environments.actions import choices_of, from_joint, joint_space
+from ..runtime.environments.making import Environments, Spaces
+from ..runtime.policies.normalizing import CLIP, Normalizer
+from ..runtime.policies.policy import Policy
+from .nodes import Graph, Port
+from .opening import Opened
 
-OPSET, IR_VERSION = 17, 8  # old enough for most runtimes
-VALUES = "values"  # the network's output, which the check reads
+FAR = 1e6  # so far outside the agent's range of -1 to 1 that `to_env_actions` shows where it clips
 
 
-def input_of(space: Any, pixels: bool) -> tuple[Any, tuple[int, ...], str]:
-    """The type and shape of one observation, and what it means."""
-    if pixels:
-        return np.uint8, space.shape, "a stack of frames from 0 to 255, the oldest first, as make_envs shows it"
+def observation_port(policy: Policy) -> Port:
+    space: Any = policy.observation_space
+    if policy.algorithm.images:
+        return Port(np.uint8, space.shape, "a stack of frames from 0 to 255, the oldest first, as make_envs shows it")
     if isinstance(space, gym.spaces.Box):
-        return np.float32, space.shape, "the environment's raw observation"
-    if isinstance(space, gym.spaces.Discrete):
-        return np.int64, (), "the environment's raw observation"
-    return np.float32, (gym.spaces.flatdim(space),), f"gymnasium.spaces.flatten of the raw observation, a {space}"
+        port = Port(np.float32, space.shape, "the environment's raw observation")
+    elif isinstance(space, gym.spaces.Discrete):
+        port = Port(np.int64, (), "the environment's raw observation")
+    else:
+        meaning = f"gymnasium.spaces.flatten of the raw observation, a {space}"
+        port = Port(np.float32, (gym.spaces.flatdim(space),), meaning)
+    stack = policy.history.stack
+    if stack == 1:
+        return port
+    order = f"the latest {stack} steps, the oldest first, with an episode's first in place of earlier ones"
+    return Port(port.dtype, (stack, *port.shape), f"{order}; each is {port.meaning}")
 
 
-def features_of(graph: Graph, space: Any, pixels: bool) -> str:
-    if pixels:
-        images, (stack, height, width, *colours) = graph.cast("observation", np.float32), space.shape
-        if colours:
-            images = graph.reshape(graph("Transpose", images, perm=[0, 4, 1, 2, 3]), colours[0] * stack, height, width)
-        return graph("Div", images, np.float32(255))
+def mask_parts(space: Any) -> list[int]:
+    """How many flags a mask has for each part of an action."""
+    return choices_of(space) or [int(space.n)]
+
+
+def input_ports(policy: Policy) -> dict[str, Port]:
+    ports = {"observation": observation_port(policy)}
+    if policy.is_masked:
+        ports["action_mask"] = Port(np.bool_, (sum(mask_parts(policy.action_space)),), "true for each legal action")
+    return ports
+
+
+def action_port(policy: Policy) -> Port:
+    space = policy.action_space
+    return Port(space.dtype, space.shape, f"an action of the environment, in {space}")
+
+
+def add_features(graph: Graph, space: Any, stack: int) -> str:
+    features = "observation"
     if isinstance(space, gym.spaces.Discrete):
         states = np.arange(space.start, space.start + space.n, dtype=np.int64)
-        return graph.cast(graph("Equal", graph.reshape("observation", 1), states), np.float32)
-    return graph.reshape("observation", gym.spaces.flatdim(space))
+        features = graph.cast(graph("Equal", graph.reshape(features, stack, 1), states), np.float32)
+    return graph.reshape(features, stack * gym.spaces.flatdim(space))
 
 
-def legal_actions(graph: Graph, space: Any) -> str:
+def add_normalisation(graph: Graph, features: str, normalizer: Normalizer) -> str:
+    centred = graph("Sub", graph.cast(features, np.float64), normalizer.mean)
+    standard = graph.cast(graph("Div", centred, normalizer.scale()), np.float32)
+    return graph("Clip", standard, np.float32(-CLIP), np.float32(CLIP))
+
+
+def add_joint_mask(graph: Graph, space: Any) -> str:
     """A float flag for each joint action, from a mask that holds each part's flags in turn."""
-    choices = choices_of(space) or [int(space.n)]
-    columns = np.stack(np.unravel_index(np.arange(math.prod(choices)), choices), 1) + np.cumsum([0, *choices[:-1]])
+    parts = mask_parts(space)
+    choices = np.stack(np.unravel_index(np.arange(math.prod(parts)), parts), 1)  # (joint actions, parts)
+    columns = choices + np.cumsum([0, *parts[:-1]])
     flags = graph("Gather", graph.cast("action_mask", np.float32), columns.astype(np.int64), axis=1)
-    return graph("ReduceMin", flags, axes=[2], keepdims=0)
+    return graph("ReduceMin", flags, np.array([2], np.int64), keepdims=0)
 
 
-def bounded_actions(graph: Graph, outputs: str, space: Any) -> None:
-    low, high = space.low.ravel(), space.high.ravel()
-    mean = graph("Gather", outputs, np.arange(len(low), dtype=np.int64), axis=1)
-    shares = graph("Div", graph("Add", graph.cast(graph("Tanh", mean), np.float64), 1.0), 2.0)
-    actions = graph("Add", graph("Mul", shares, high.astype(np.float64) - low), low.astype(np.float64))
-    graph.reshape(graph("Min", graph("Max", graph.cast(actions, space.dtype), low), high), *space.shape, name="action")
+def add_agent_inputs(graph: Graph, policy: Policy) -> str:
+    if policy.algorithm.images:
+        return "observation"
+    features = add_features(graph, policy.observation_space, policy.history.stack)
+    if policy.normalizer:
+        features = add_normalisation(graph, features, policy.normalizer)
+    if policy.is_masked:
+        features = graph("Concat", features, add_joint_mask(graph, policy.action_space), axis=1)
+    return features
 
 
-def policy_model(args: Flags, arrays: Arrays, env: Any, pixels: bool) -> tuple[onnx.ModelProto, dict[str, str]]:
+def action_table(policy: Policy) -> np.ndarray:
+    """The environment's action for each of the agent's numbers."""
+    space, convert = policy.action_space, policy.algorithm.to_env_actions or from_joint
+    return np.asarray(convert(np.arange(joint_space(space).n), space), space.dtype)
+
+
+def add_bounds(graph: Graph, played: str, to_env_actions: Callable, space: Any) -> str:
+    """The straight line, with its clipping, that `to_env_actions` draws for each part of an action.
+
+    That function is NumPy, which no exporter traces. `checking.check_bounds` refuses one that is no such line.
+    """
+    size = math.prod(space.shape)
+    points = np.float32([-FAR, -1, 1, FAR])[:, None].repeat(size, 1)
+    far_below, start, end, far_above = np.reshape(to_env_actions(points, space), (4, size)).astype(np.float64)
+    actions = graph.cast(graph.reshape(played, size), np.float64)
+    actions = graph("Where", graph("Equal", actions, actions), actions, 0.0)  # a NaN becomes 0, as in the scripts
+    actions = graph("Add", graph("Mul", actions, (end - start) / 2), (start + end) / 2)
+    actions = graph("Max", actions, np.minimum(far_below, far_above))
+    return graph("Min", actions, np.maximum(far_below, far_above))
+
+
+def add_env_actions(graph: Graph, played: str, policy: Policy) -> None:
+    """From what `play` gives to the output `action`."""
+    algorithm, space = policy.algorithm, policy.action_space
+    if algorithm.actions != "continuous":
+        graph("Gather", action_table(policy), graph.cast(played, np.int64), name="action")
+        return
+    if algorithm.to_env_actions:
+        played = add_bounds(graph, played, algorithm.to_env_actions, space)
+    graph.reshape(graph.cast(played, space.dtype), *space.shape, name="action")
+
+
+def converter_for(policy: Policy) -> Callable[..., str]:
+    """Only the script's own framework is imported."""
+    if "jax" in policy.algorithm.framework.libraries:
+        from . import from_jax
+
+        return from_jax.add_play
+    from . import from_torch
+
+    return from_torch.add_play
+
+
+def policy_model(opened: Opened) -> tuple[onnx.ModelProto, dict[str, str]]:
     """The model, and a description of each input and of the output."""
-    graph, (weights, normalizer), actions = Graph(), split_model(arrays), env.action_space
-    ports = {"observation": input_of(env.observation_space, pixels)}
-    features, legal = features_of(graph, env.observation_space, pixels), None
-    if normalizer:
-        centred = graph("Sub", graph.cast(features, np.float64), normalizer.mean)
-        features = graph.cast(graph("Div", centred, normalizer.scale()), np.float32)
-        features = graph("Clip", features, np.float32(-CLIP), np.float32(CLIP))
-    if getattr(args, "action_masks", False):
-        ports["action_mask"] = np.bool_, (sum(choices_of(actions) or [int(actions.n)]),), "true for each legal action"
-        features = graph("Concat", features, legal := legal_actions(graph, actions), axis=1)
-    outputs = network(graph, features, weights, pixels)
-    if legal:
-        outputs = graph("Where", graph.cast(legal, np.bool_), outputs, np.float32(-1e30))
-    graph("Identity", outputs, name=VALUES)
-    if isinstance(actions, gym.spaces.Box):
-        bounded_actions(graph, VALUES, actions)
-    else:
-        table = from_joint(np.arange(joint_space(actions).n), actions)
-        graph("Gather", table, graph("ArgMax", VALUES, axis=1, keepdims=0), name="action")
-    ports["action"] = actions.dtype, actions.shape, f"an action of the environment, in {actions}"
+    graph, policy = Graph(), opened.policy
+    spaces = Spaces(policy.observation_space, policy.action_space)
+    seen = Environments(policy.algorithm).agent_spaces(opened.args, spaces)[0]
+    example = np.ones((3, *seen.shape), seen.dtype)
+    inputs = add_agent_inputs(graph, policy)
+    played = converter_for(policy)(graph, inputs, policy.algorithm.play, policy.agent, example)
+    add_env_actions(graph, played, policy)
 
-    declared, facts = [], {}
-    for name, (dtype, shape, meaning) in ports.items():
-        kind = onnx.helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
-        declared.append(onnx.helper.make_tensor_value_info(name, kind, ["batch", *map(int, shape)]))
-        facts[name] = f"{np.dtype(dtype)} of shape ({', '.join(['batch', *map(str, shape)])}): {meaning}"
-    body = onnx.helper.make_graph(graph.nodes, "policy", declared[:-1], declared[-1:], graph.constants)
-    model = onnx.helper.make_model(body, opset_imports=[onnx.helper.make_opsetid("", OPSET)], ir_version=IR_VERSION)
-    onnx.helper.set_model_props(model, facts | {"env_id": args.env_id})
+    input_side, output_side = input_ports(policy), {"action": action_port(policy)}
+    model = graph.model(input_side, output_side)
+    facts = {name: str(port) for name, port in (input_side | output_side).items()}
+    onnx.helper.set_model_props(model, facts | {"env_id": opened.args.env_id})
     return model, facts
