@@ -15,6 +15,10 @@ from .policy import Policy
 from .proof import Prover
 
 
+class OtherNetwork(BadInput):
+    """A model's proof has failed."""
+
+
 def check_network(algorithm: Algorithm, model: Stored, prover: Prover, allow_changed_script: bool) -> None:
     """`prover` has the model's weights. A model without a proof has only its script's fingerprint to go by."""
     if not model.header.get("proof"):
@@ -27,7 +31,7 @@ def check_network(algorithm: Algorithm, model: Stored, prover: Prover, allow_cha
         problem = f"with the weights in {model.path}, this script's network does not give what the model's gave"
         is_own = algorithm.source and model.header.get("algorithm") == fingerprint_of(algorithm)
         advice = "the script is the same, so check the flags and the modules that it imports"
-        raise BadInput(f"{problem}; {advice if is_own else model.maker()}")
+        raise OtherNetwork(f"{problem}; {advice if is_own else model.maker()}")
 
 
 def load_agent(algorithm: Algorithm, args: Flags, model: Stored, spaces: Spaces) -> tuple[Any, Normalizer | None]:

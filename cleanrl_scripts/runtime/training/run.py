@@ -166,8 +166,6 @@ class Run:
     def save_checkpoint(self, name: str = CHECKPOINT) -> None:
         """And the model. The learner's file is a checkpoint without the replay buffer, and each replaces the other."""
         header = self.proven_header()
-        if self.args.save_model:
-            self.save_model(MODEL, header)
         state = header | {
             "counters": self.counters(),
             "evaluated": self.evaluated,
@@ -176,8 +174,12 @@ class Run:
             "unlogged": self.events.unwritten(self.global_step),
         }
         drops_buffer = name == LEARNER and self.learner.algorithm.learns_from == "replay"
-        self.learner.save(self.folder / name, state, with_buffer=not drops_buffer)
-        (self.folder / (CHECKPOINT if name == LEARNER else LEARNER)).unlink(missing_ok=True)
+        try:
+            self.learner.save(self.folder / name, state, with_buffer=not drops_buffer)
+            (self.folder / (CHECKPOINT if name == LEARNER else LEARNER)).unlink(missing_ok=True)
+        finally:  # a disk that has no room for a buffer may have some for a model
+            if self.args.save_model:
+                self.save_model(MODEL, header)
         self.saved_at = time.monotonic()
 
     def take_over(self, state: dict[str, Any]) -> None:

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from ..errors import explaining, say
-from ..policies.loading import check_network
+from ..errors import BadInput, explaining, say
+from ..policies.loading import OtherNetwork, check_network
 from ..policies.normalizing import split_model
 from ..storage.checkpoints import Learner
 from ..storage.files import Stored, check_fit
@@ -42,8 +42,11 @@ def start_from(source: Stored, run: Run) -> dict[str, Any]:
         check_fit(framework.weights(agent), weights)
     framework.load_weights(agent, weights)
     if not run.args.allow_changed_script:  # with it, weights may start another network on purpose
-        with framework.building():
-            check_network(algorithm, source, run.prover, allow_changed_script=False)
+        try:
+            with framework.building():
+                check_network(algorithm, source, run.prover, allow_changed_script=False)
+        except OtherNetwork as error:
+            raise BadInput(f"{error}, or pass --allow-changed-script") from None
     if normalizer:
         vars(learner.normalizer).update(vars(normalizer))
 
