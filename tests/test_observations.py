@@ -129,12 +129,17 @@ def test_a_grid_keeps_its_size_and_channels_and_is_scaled_by_its_bounds(grid, le
         {"dtype": "float32", "high": 1000},
         {"dtype": "float32", "low": -1e20, "high": 1e20},
         {"dtype": "int32", "low": -(2**31), "high": 2**31 - 1},
-        {"dtype": "uint8", "shape": [300, 300, 3], "high": 255, "lit": 20},  # lost in resizing
+        {"dtype": "uint8", "high": 255},
     ],
 )
 def test_images_that_change_while_their_frames_do_not_stop_the_run(grid):
     with pytest.raises(ValueError, match=r"its images change, between 0 and \d+, .*declare bounds"):
         train("dqn_atari", **tricky("Grid", **grid), **NO_LEARNING, num_envs=1)
+
+
+def test_a_change_that_resizing_loses_stops_the_run():
+    with pytest.raises(ValueError, match="a larger --screen-size"):
+        train("dqn_atari", **tricky("Grid", shape=[300, 300, 3], high=255, lit=20), **NO_LEARNING, num_envs=1)
 
 
 def test_the_largest_float_is_no_bound_for_images_or_for_actions(capsys):

@@ -1,7 +1,6 @@
 """The simulators that people bring: odd infos, broken methods, wrappers, scales, joint actions, masks and images."""
 
 import json
-import sys
 from pathlib import Path
 
 import gymnasium as gym
@@ -9,6 +8,7 @@ import numpy as np
 import odd_envs
 import pytest
 import torch
+import tricky_envs
 from harness import (
     PIXEL,
     VIEWS,
@@ -19,16 +19,16 @@ from harness import (
     resume,
     scalars,
     script,
-    short,
     spy,
     tiny_args,
-    tiny_flags,
     train,
     weights,
 )
+from tricky_envs import tricky
 
-from cleanrl_scripts.runtime.actions import from_joint, joint_mask
-from cleanrl_scripts.runtime.normalizing import fresh_normalizer
+from cleanrl_scripts.runtime.environments.actions import from_joint
+from cleanrl_scripts.runtime.environments.masks import joint_mask
+from cleanrl_scripts.runtime.policies.normalizing import fresh_normalizer
 
 pytestmark = [pytest.mark.usefixtures("cwd"), pytest.mark.filterwarnings("ignore::UserWarning")]
 MASKING = ["dqn", "dqn_jax", "rainbow"]
@@ -80,24 +80,6 @@ def test_a_shape_that_goes_wrong_later_is_named_and_the_run_is_saved():
 
 
 @each(VIEWS)
-def test_wrappers_apply_in_order_in_training_evaluation_and_a_resume(name, capsys, monkeypatch):
-    folder = train(name, wrappers=("odd_envs:plus_one", "odd_envs:twice"), keep_checkpoint=True)
-    resume(name, folder, total_timesteps=300)
-    script(name).main(script(name).Args(eval=str(folder)))
-    assert json.loads(capsys.readouterr().out.splitlines()[-1])["returns"] == [20]
-    assert {value for _, value in scalars(folder)["charts/episodic_return"]} == {20}
-    env = script(name).make_eval_env(tiny_args(name))
-    monkeypatch.delitem(sys.modules, "odd_envs")
-    script(name).load_policy(folder, env)
-    assert "odd_envs" not in sys.modules
-
-
-@pytest.mark.parametrize("wrapper", ["twice", "nowhere:twice", "odd_envs:thrice", "builtins:str"])
-def test_a_wrapper_that_is_none_is_refused(wrapper, capsys):
-    assert "--wrappers" in exits(2, capsys, train, "dqn", wrappers=(wrapper,))
-
-
-@each(VIEWS)
 def test_a_part_that_no_network_takes_is_named_and_a_wrapper_drops_it(name, capsys):
     err = exits(2, capsys, train, name, **odd("Maze"))
     assert "mission" in err and "--wrappers" in err and ".py" not in err
@@ -132,17 +114,9 @@ def test_normalised_features_are_learnt_from_through_a_resume_and_load_policy(na
     assert "warning" not in capsys.readouterr().err
 
 
-@pytest.mark.parametrize(
-    ("flags", "advice"),
-    [
-        (odd("Gauge"), "try --normalize-observations"),
-        ({"env_id": "Taxi-v4", "eval_episodes": 0}, "pass --action-masks"),
-        ({"wrappers": ("gymnasium.wrappers:NormalizeObservation",)}, "statistics that the model"),
-    ],
-)
-def test_a_flag_that_the_environment_needs_is_named_once(flags, advice, capsys):
-    train("dqn", **flags)
-    assert capsys.readouterr().err.count(advice) == 1
+def test_features_far_from_one_are_named_once(capsys):
+    train("dqn", **odd("Gauge"))
+    assert capsys.readouterr().err.count("try --normalize-observations") == 1
 
 
 @pytest.mark.parametrize(("name", "action", "best"), [("dqn", "multi", [1, 2, 6]), ("rainbow", "binary", [1, 1, 1])])
@@ -173,12 +147,15 @@ def test_a_joint_action_is_legal_where_all_its_parts_are():
 
 @pytest.mark.parametrize(("name", "where"), list(zip(MASKING, ["info", "dict", "method"], strict=True)))
 def test_only_legal_actions_are_played(name, where):
-    folder = train(name, **odd("Masks", where=where), action_masks=True, keep_checkpoint=True)  # an illegal one raises
+    folder = train(name, **odd("Masks", where=where), keep_checkpoint=True)  # an illegal one raises
     assert record(resume(name, folder, total_timesteps=300))["eval_returns"] == [4]
     env = odd_envs.Masks(where)
     policy, observation = script(name).load_policy(folder, env), env.reset()[0]
     assert [policy(observation, action_mask=mask) for mask in np.eye(3)] == [1, 2, 3]
     if where != "dict":
+        masks = np.eye(3)[[1, 2, 0]]
+        for batch in (masks, tuple(masks)):  # the second as from envs.call("action_masks")
+            assert policy(np.zeros(3, int), action_mask=batch).tolist() == [2, 3, 1]
         with pytest.raises(ValueError, match="action_mask=mask"):
             policy(observation)
 
@@ -201,17 +178,48 @@ def test_the_target_takes_the_best_legal_action_of_a_final_observation(name, mon
         loss = module.td_loss(args, agent.target, agent.target, batch)[0]
     else:
         agent.target.advantage.output.mean.bias.view(3, -1)[1:, -1] += torch.tensor([50, 2])
-        assert agent.target(torch.tensor(final), 0)[0, :, -1].argmax() == 1
-        assert agent.target.q_values(torch.tensor(final), 0).argmax() == 2
+        assert agent.target(torch.tensor(final))[0, :, -1].argmax() == 1
+        assert agent.target.q_values(torch.tensor(final)).argmax() == 2
         return
     assert float(loss) == pytest.approx((1 - 0.99 * 2) ** 2)
 
 
-def test_both_editions_mask_alike():
-    flags = tiny_flags("dqn", env_id="Taxi-v4", action_masks=True, eval_episodes=0)
-    full = train("dqn", **flags)
-    del flags["eval_episodes"]
-    assert scalars(short("dqn").main(short("dqn").Args(**flags)))["losses/td_loss"] == scalars(full)["losses/td_loss"]
+@each([*MASKING, "pqn"])
+def test_a_mask_that_is_offered_is_used_unless_it_is_turned_off(name, monkeypatch):
+    rewards, step = [], tricky_envs.Cards.step
+    monkeypatch.setattr(tricky_envs.Cards, "step", lambda *call: (seen := step(*call), rewards.append(seen[1]))[0])
+    assert record(train(name, **tricky("Cards")))["config"]["action_masks"] is True
+    assert set(rewards) == {0, 1}  # an illegal move pays 2
+    assert record(train(name, **tricky("Cards"), action_masks=False))["config"]["action_masks"] is False
+    assert 2 in rewards
+
+
+def test_a_script_that_cannot_keep_to_a_mask_stops_unless_it_is_turned_off(capsys):
+    task = odd("Quirky", action="multi", image=[[40, 40], "float32", 1]) | {"wrappers": ("odd_envs:first_part_fixed",)}
+    assert "--no-action-masks" in exits(2, capsys, train, "dqn_atari", **task)
+    assert record(train("dqn_atari", **task, action_masks=False, total_timesteps=4))["status"] == "finished"
+
+
+@pytest.mark.parametrize(
+    ("settings", "words"),
+    [
+        ({"form": "logits"}, "must be 1 for a legal action and 0 for an illegal one"),
+        ({"form": "numbers"}, "has 2 entries, and Discrete(8) needs 8"),
+        ({"in_reset": False}, "in step() but not in reset()"),
+    ],
+)
+def test_a_mask_that_would_be_misread_is_refused(settings, words, capsys):
+    err = exits(2, capsys, train, "dqn", **tricky("Cards", **settings))
+    assert words in err and "--no-action-masks" in err
+
+
+def test_a_mask_that_a_wrapper_hides_is_not_lost_in_silence(capsys):
+    flags = odd("Masks", where="dict") | {"wrappers": ("gymnasium.wrappers:FlattenObservation",)}
+    assert "hides the action_mask key" in exits(2, capsys, train, "dqn", **flags)
+
+
+def test_a_mask_of_none_is_no_mask():
+    assert record(train("dqn", **tricky("Cards", form=None)))["config"]["action_masks"] is False
 
 
 def test_a_mask_of_zeros_is_an_error_only_while_the_episode_goes_on(capsys):
@@ -260,6 +268,9 @@ def test_masks_and_joint_actions_work_together(monkeypatch):
     assert [sorted(set(part)) for part in np.array([action for _, action in played]).T] == [[-1], [0, 1, 2], [5, 6]]
     policy = script("dqn").load_policy(folder, odd_envs.Quirky(action="multi"))
     assert policy(np.ones(4), action_mask=[0, 1, 0, 0, 0, 1, 1, 0]).tolist() == [0, 2, 5]
+    assert policy(np.ones(4), action_mask=[[0, 1, 0], [0, 0, 1], [1, 0]]).tolist() == [0, 2, 5]
+    by_part = np.eye(3)[[1, 0]], np.eye(3)[[2, 2]], np.eye(2)
+    assert policy(np.ones((2, 4)), action_mask=by_part).tolist() == [[0, 2, 5], [-1, 2, 6]]
 
 
 def test_the_trial_leaves_torchs_generator_as_it_was(monkeypatch):

@@ -4,10 +4,14 @@ import json
 import sys
 from types import SimpleNamespace
 
+import gymnasium as gym
 import imageio.v2 as imageio
 import numpy as np
 import pytest
-from harness import ALL, CONTINUOUS, PIXEL, VIEWS, each, policy_env, record, script, tiny_args, train
+from harness import ALL, CONTINUOUS, PIXEL, VIEWS, each, exits, policy_env, record, script, tiny_args, train
+from tricky_envs import tricky
+
+from cleanrl_scripts.runtime.policies import evaluation
 
 pytestmark = pytest.mark.usefixtures("cwd")
 
@@ -49,9 +53,27 @@ def test_atari_evaluation_keeps_a_small_epsilon(name, monkeypatch):
     assert np.mean(np.array(played) != 0) == pytest.approx(0.01 * 3 / 4, rel=0.25)
 
 
-def test_an_endless_episode_is_stopped_with_a_warning(capsys):
-    assert record(train("dqn", {"lengths": [0]}))["eval_returns"] == [27_000]
-    assert "warning: stopped an evaluation episode after 27,000 steps" in capsys.readouterr().err
+@pytest.mark.slow
+def test_an_episode_is_played_to_the_environments_own_limit(capsys):
+    folder = train("dqn", **tricky("Year"), hidden_sizes=())
+    assert (record(folder)["eval_returns"], record(folder)["eval_cut"]) == ([35_040], 0)
+    assert evaluate("dqn", folder, capsys, eval_max_steps=9) == {"mean_return": 9, "returns": [9], "cut": 1}
+
+
+def test_an_endless_episode_is_cut_on_the_record_and_a_flag_moves_the_cut(capsys, monkeypatch):
+    assert evaluation.STEP_LIMIT == 27_000
+    monkeypatch.setattr(evaluation, "STEP_LIMIT", 27)
+    folder = train("dqn", **tricky("Endless"), eval_episodes=2)
+    assert (record(folder)["eval_returns"], record(folder)["eval_cut"]) == ([27, 27], 2)
+    assert "stopped 2 of the evaluation's episodes after 27 steps; --eval-max-steps" in capsys.readouterr().err
+    assert evaluate("dqn", folder, capsys, eval_max_steps=40)["returns"] == [40, 40]
+    assert record(train("dqn", eval_max_steps=5))["eval_cut"] == 0  # it ends by itself, at that very step
+
+
+def test_an_evaluation_takes_other_data_of_the_same_shape(capsys):
+    folder = train("dqn", **tricky("Short", high=1.5))
+    assert evaluate("dqn", folder, capsys, env_kwargs='{"high": 900}')["returns"] == [5]
+    assert "shape=(2,)" in exits(2, capsys, evaluate, "dqn", folder, capsys, env_kwargs='{"size": 2}')
 
 
 @each(VIEWS)
@@ -94,20 +116,42 @@ def test_the_atari_video_shows_the_game_that_is_played():
 
 @each(ALL)
 def test_load_policy_reads_only_spaces_and_rejects_other_ones(name, monkeypatch):
-    folder, env = train(name), policy_env(name, tiny_args(name))
+    folder, env = train(name, wrappers=("odd_envs:twice",)), policy_env(name, tiny_args(name))
     observation, _ = env.reset(seed=0)
     other = policy_env(name, tiny_args(name, {"action": "six" if name in CONTINUOUS else "three"}))
-    monkeypatch.delitem(sys.modules, "toy_envs")
-    observations, actions = script(name).spaces_of(env)
-    policy = script(name).load_policy(
-        str(folder), SimpleNamespace(observation_space=observations, action_space=actions)
-    )
-    assert "toy_envs" not in sys.modules
+    single = script(name).make_eval_env(tiny_args(name))
+    spaces = SimpleNamespace(observation_space=single.observation_space, action_space=single.action_space)
+    for module in ("toy_envs", "odd_envs"):
+        monkeypatch.delitem(sys.modules, module)
+    policy = script(name).load_policy(str(folder), spaces)
+    assert not {"toy_envs", "odd_envs"} & sys.modules.keys()
     assert env.action_space.contains(policy(observation))
     assert np.array_equal(script(name).load_policy(folder, env)(observation), policy(observation))
+    one = single.reset(seed=0)[0]
+    policy.reset()
+    assert np.allclose(policy(np.stack([one] * 4)), np.stack([policy(one)] * 4), atol=1e-6)
+    with pytest.raises(ValueError, match=r"nan|NaN"):
+        policy(one * np.nan)
     both = r"shape=\(1,\).*but.*shape=\(6,\)" if name in CONTINUOUS else "n=2.*but.*n=3"
     with pytest.raises(ValueError, match=both):
         script(name).load_policy(folder, other)
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [{"env_id": name} for name in ("FrozenLake-v1", "CartPole-v1", "Blackjack-v1")]
+    + [{"toy": {"observation": kind}} for kind in ("dict", "multi", "matrix")],
+)
+def test_a_policy_takes_a_batch_from_any_vector_environment(flags):
+    args, folder = tiny_args("dqn", **flags), train("dqn", **flags)
+    for envs in (gym.make_vec(args.env_id, 4, **json.loads(args.env_kwargs)), script("dqn").make_envs(args)):
+        policy = script("dqn").load_policy(folder, envs)
+        envs.observation_space.seed(0)
+        batch = envs.observation_space.sample()
+        actions = policy(batch)
+        assert envs.action_space.contains(actions)
+        assert actions.tolist() == [policy(one) for one in gym.vector.utils.iterate(envs.observation_space, batch)]
+        policy.reset(np.ones(4, bool))
 
 
 def test_dict_keys_in_another_order_are_another_space():

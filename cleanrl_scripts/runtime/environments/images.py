@@ -103,14 +103,19 @@ class LossWatch(gym.ObservationWrapper):
         moved, levels = self.images.see(image), self.frames.see(frame)
         least, greatest = self.images.least.min(), self.images.greatest.max()
         self.watching = levels < FEW_LEVELS
-        is_kept = not self.source.scales and levels >= moved / 2  # bytes that hardly move themselves
+        # Bytes may hardly move themselves. But ones and zeros that are declared to reach 255 are too faint to learn.
+        is_faint = 0 < np.ptp(image.astype(np.float64)) < FEW_LEVELS
+        is_kept = not self.source.scales and levels >= moved / 2 and not is_faint
         self.unseen += self.watching and not is_kept and moved > NOISE * (greatest - least)
         if self.unseen >= PATIENCE:
-            problem = (
-                f"its images change, between {least:g} and {greatest:g}, but their frames by {levels:g} of 256 levels"
-            )
-            advice = f"declare bounds that the pixels reach, and not {self.source.own_image_space}"
-            raise ValueError(f"{BROKEN}{problem}; {advice}, or try --no-grayscale or a larger --screen-size")
+            problem = f"its images change, between {least:g} and {greatest:g}, but their frames by {levels:g} of 256"
+            raise ValueError(f"{BROKEN}{problem} levels; {self.advice(moved)}")
+
+    def advice(self, moved: float) -> str:
+        if moved * self.source.scale.min() >= FEW_LEVELS:
+            return "greying or resizing loses the change, so pass --no-grayscale or a larger --screen-size"
+        bounds = f"declare bounds that the pixels reach, and not {self.source.own_image_space}"
+        return f"{bounds}, in the environment or with --wrappers"
 
 
 class ShowObservations(gym.ObservationWrapper):

@@ -19,7 +19,7 @@ from .images import NATURE_SIDE, size_of
 from .making import Environments, Spaces, has_step_limit, may_share_a_simulator
 from .masks import IGNORING, joint_mask, offered_mask
 from .seeding import first_seed, seed_globals
-from .spaces import is_camera, is_film, leaves_of
+from .spaces import is_camera, is_film, leaves_of, parts_of
 
 
 @dataclass(frozen=True)
@@ -70,6 +70,13 @@ def refuse_normalizers(layers: list[Any], flat: bool) -> None:
         raise BadInput(f"a wrapper normalises observations with statistics that the model would lack; {advice}")
 
 
+def refuse_lost_masks(layers: list[Any]) -> None:
+    """For an environment that offers no mask."""
+    if any("action_mask" in dict(parts_of(getattr(layer, "observation_space", None))) for layer in layers):
+        problem = "a wrapper hides the action_mask key of the observations"
+        raise BadInput(f"""{problem}; have it copy the mask to info["action_mask"], or {IGNORING}""")
+
+
 def with_masks(args: Flags, offered: bool, usable: bool) -> Flags:
     masked = offered if args.action_masks is None else args.action_masks
     if masked and not usable:
@@ -118,6 +125,8 @@ def try_env(environments: Environments, args: Flags, chosen: Collection[str], fi
                     relative = None if maker.continuous else algorithm.relatives.get("images")
                     refuse_cameras(env.observation_space, relative)
             offered = offered_mask(env, *env.reset(seed=first_seed(args.seed, 1))) is not None
+            if is_new and not offered and args.action_masks is not False:
+                refuse_lost_masks(layers_of(env))
             args = with_masks(args, offered, usable=algorithm.actions == "masked") if is_new else args
             env = maker.for_playing(args, env)
         if args.capture_video:
