@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
-QUICK := $(patsubst %,tests/test_%.py,editions buffers dqn rainbow)
+QUICK := $(patsubst %,tests/test_%.py,script_text declaration ranges buffers dqn rainbow)
 
 .PHONY: demo test quick lint docs
 

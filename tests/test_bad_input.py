@@ -9,6 +9,8 @@ from harness import DQN, FRAMEWORKS, PIXEL, RAINBOW, REPLAYING, SAC, each, edite
 from safetensors import safe_open
 from safetensors.numpy import load_file, save_file
 
+from cleanrl_scripts.runtime.storage.formats import FORMAT
+
 ONE, IMAGES = ["dqn"], ["dqn_atari"]
 CASES = [
     (ONE, {"num_envs": 0}, "--num-envs must be 1 or more, not 0"),
@@ -53,6 +55,15 @@ CASES = [
     (["rainbow"], {"hidden_sizes": ()}, "--hidden-sizes needs at least one size"),
     (ONE, {"num_envs": 10**6}, "--num-envs must be at most 16,384, not 1000000"),
     (ONE, {"batch_size": 10**9}, "--batch-size must be at most"),
+    (ONE, {"loss": "Huber"}, "--loss must be one of ('mse', 'huber'), not 'Huber'"),
+    (ONE, {"seed": "1"}, "--seed must be a number, not the text '1'"),
+    (ONE, {"track": "False"}, "--track must be True or False"),
+    (ONE, {"tags": "first"}, "--tags takes several values; in a program, give it a tuple such as ('first',)"),
+    (ONE, {"hidden_sizes": 64}, "--hidden-sizes takes several values"),
+    (ONE, {"hidden_sizes": (8, 8.5)}, "--hidden-sizes must be a whole number"),
+    (ONE, {"wrappers": "gymnasium.wrappers:ClipReward"}, "--wrappers takes several names"),
+    (ONE, {"wrappers": (gym.wrappers.ClipReward,)}, "--wrappers takes several names"),
+    (ONE, {"env_kwargs": {"lengths": [3]}}, "--env-kwargs must be a JSON object"),
     (ONE, {"total_timesteps": 100.5}, "--total-timesteps must be a whole number"),
     (IMAGES, {"batch_size": 10**6, "screen_size": (999, 999)}, "memory; lower --batch-size"),
     (IMAGES, {"screen_size": (10**5, 84)}, "--screen-size must be at most"),
@@ -85,7 +96,7 @@ def test_a_model_that_cannot_be_used_is_refused(name, capsys, cwd):
     Path("truncated").write_bytes(model.read_bytes()[:-10])
     Path("text").write_text("not a model")
     save_file(arrays, "foreign")
-    save_file(arrays, "newer", metadata | {"format": "2"})
+    save_file(arrays, "newer", metadata | {"format": str(FORMAT + 1)})
     save_file(arrays, "other", metadata | {"script": '"ppo"'})
     save_file(dict(list(arrays.items())[1:]), "edited", metadata)
     messages = {"newer": "use a newer script", "other": "ppo.py; use that script", "edited": "do not fit"}

@@ -5,7 +5,7 @@ import shutil
 import numpy as np
 import pytest
 import torch
-from harness import TORCH, each, script, train, weights
+from harness import TORCH, each, train, weights
 
 
 def check_against_eager(name):
@@ -23,7 +23,7 @@ def test_the_losses_trace_as_whole_graphs(name, monkeypatch, cwd):
         traced.append(graph)
         return graph.forward
 
-    monkeypatch.setattr(script(name).torch, "compile", lambda loss: real(loss, backend=backend, fullgraph=True))
+    monkeypatch.setattr(torch, "compile", lambda loss: real(loss, backend=backend, fullgraph=True))
     check_against_eager(name)
     assert len(traced) == ({"sac_continuous": 3, "td3_continuous": 2}.get(name, 1))
 

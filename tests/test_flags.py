@@ -4,15 +4,17 @@ import json
 from pathlib import Path
 
 import pytest
-from harness import FRAMEWORKS, each, edited, exits, record, resume, script, train
+from harness import FRAMEWORKS, VIEWS, each, edited, exits, record, resume, script, train
 
 from cleanrl_scripts.runtime import memory
+from cleanrl_scripts.runtime.flags.parsing import parse_command_line
+from cleanrl_scripts.runtime.storage.formats import AS_MADE, as_made
 
 pytestmark = pytest.mark.usefixtures("cwd")
 
 
 def parse(words, name="dqn"):
-    return script(name).parse_command_line(script(name).Args, words.split())[0]
+    return parse_command_line(script(name).Args, words.split())[0]
 
 
 def rewrite(folder, change):
@@ -34,6 +36,30 @@ def test_other_spellings_mean_the_same(typed, plain):
     assert parse(typed) == parse(plain) != parse("")
 
 
+@each(VIEWS)
+@pytest.mark.parametrize(
+    ("typed", "value"),
+    [
+        ("", None),
+        *((f"--action-masks{rest}", None) for rest in (" None", "=None")),
+        *((f"--action-masks{rest}", True) for rest in ("", " True", "=true", " 1", " yes")),
+        *((f"--action-masks{rest}", False) for rest in (" False", "=false", " 0", "=off")),
+        ("--action_masks", True),
+        ("--no-action-masks", False),
+        ("--no_action_masks", False),
+        ("--action-masks --no-action-masks", False),
+    ],
+)
+def test_a_switch_that_may_be_left_undecided(name, typed, value):
+    for words in (f"{typed} --seed 2", f"--seed 2 {typed}"):
+        args, given = parse_command_line(script(name).Args, words.split())
+        assert (args.action_masks, args.seed, "action_masks" in given) == (value, 2, bool(typed))
+
+
+def test_a_switch_refuses_a_value_that_is_no_truth(capsys):
+    assert "maybe" in exits(2, capsys, parse, "--action-masks maybe")
+
+
 @pytest.mark.parametrize("count", ["1.5", "1,000", "1e999999999", "10M"])
 def test_a_count_that_is_not_whole_is_refused(count, capsys):
     assert "not a whole number" in " ".join(
@@ -47,7 +73,8 @@ def test_torch_deterministic_is_accepted_by_both_frameworks(name):
 
 
 def test_a_program_may_write_a_count_as_a_float():
-    assert record(train("dqn", total_timesteps=2e2, buffer_size=1e3))["global_step"] == 200
+    stored = record(train("dqn", total_timesteps=2e2, buffer_size=1e3, hidden_sizes=[1e1, 8], eval_max_steps=1e2))
+    assert (stored["global_step"], json.dumps(stored["config"]["hidden_sizes"])) == (200, "[10, 8]")
 
 
 def test_a_tilde_is_the_home_folder(monkeypatch, cwd):
@@ -87,11 +114,12 @@ def test_an_edit_of_run_json_with_one_meaning_has_it():
     )
 
 
-def test_a_flag_that_came_later_takes_the_value_that_the_run_was_made_with(capsys):
+def test_a_flag_that_came_later_takes_the_value_that_the_run_was_made_with(capsys, monkeypatch):
     folder = train("dqn", keep_checkpoint=True)
     mine = edited("dqn", "    track: bool", "    later: bool = True\n    own: int = 3\n    track: bool")
-    mine.AS_MADE["later"] = False
-    config = record(mine.main(mine.Args(resume=str(folder), total_timesteps=300)))["config"]
+    monkeypatch.setitem(AS_MADE, "later", False)
+    args = mine.Args(resume=str(folder), total_timesteps=300, allow_changed_script=True)
+    config = record(mine.main(args))["config"]
     assert (config["later"], config["own"]) == (False, 3)
     assert "the run was made without --own, which is now 3" in capsys.readouterr().err
 
@@ -121,6 +149,5 @@ def test_a_slurm_jobs_memory_limit_counts(flags, advice, monkeypatch, capsys):
 
 
 def test_a_later_flags_old_value_holds_only_for_the_scripts_that_got_it():
-    as_made = script("dqn").as_made
     assert "double_q" not in as_made({"gamma": 0.9}) and "auto_fire" not in as_made({"gamma": 0.9})
     assert as_made({"noisy_std": 0.5})["double_q"] and as_made({"screen_size": [84, 84]})["auto_fire"] is False

@@ -1,4 +1,4 @@
-"""Scripts as users run them: copied alone into a folder, and then signalled, killed or short of disk."""
+"""Scripts as users run them: copied into a folder, and then signalled, killed or short of disk."""
 
 import ast
 import json
@@ -6,6 +6,7 @@ import os
 import random
 import resource
 import signal
+import sys
 import time
 from pathlib import Path
 
@@ -13,6 +14,7 @@ import psutil
 import pytest
 from harness import (
     ALL,
+    PIXEL,
     ROOT,
     checkpoint_state,
     command_line,
@@ -30,7 +32,10 @@ from harness import (
     wait_until,
 )
 
+from cleanrl_scripts.runtime.flags.parsing import parse_command_line
+
 pytestmark = [pytest.mark.usefixtures("cwd"), pytest.mark.slow]
+LAUNCHED = ["dqn", "dqn_atari_jax"]  # between them, both frameworks and both kinds of observation
 
 
 def start(name, toy=None, **flags):
@@ -43,29 +48,42 @@ def checkpoint_exists():
 
 def absent(name):
     other_framework = ["torch"] if "jax" in name else ["jax", "flax", "optax"]
-    return ["cleanrl_scripts", "stable_baselines3", "wandb", *other_framework]
+    for_images = [] if name in PIXEL else ["ale_py", "lz4"]
+    return ["stable_baselines3", "wandb", "imageio", *other_framework, *for_images]
 
 
-@each(ALL)
-def test_a_copy_trains_without_the_rest_and_its_run_resumes_and_evaluates(name, capsys):
-    words = command_line(tiny_flags(name, keep_checkpoint=True))
-    out, _ = finish(launch(name, *[word.replace("num-envs", "num_envs") for word in words], hide=absent(name)))
-    folder, module = only_run(), script(name)
-    assert out.splitlines()[-1] == f"run folder: {folder}"
+def resume_and_evaluate(name, folder, capsys):
+    module = script(name)
     # --no-keep-checkpoint is the default, so it overrides the stored value only because it was typed.
     for words in (["--resume", str(folder), "--total-timesteps=300", "--no-keep-checkpoint"], ["--eval", str(folder)]):
-        module.main(*module.parse_command_line(module.Args, words))
+        module.main(*parse_command_line(module.Args, words))
     assert (record(folder)["updates"], checkpoint_exists()) == (15 if "pqn" in name else 20, False)
     out, err = capsys.readouterr()
     assert json.loads(out.splitlines()[-1]) == {"mean_return": 5, "returns": [5]}
     assert "warning" not in err
 
 
-@each(["dqn", "dqn_atari_jax"])
-def test_a_short_copy_trains_without_the_rest(name):
-    flags = tiny_flags(name, **({"env_id": "Breakout-v5"} if "atari" in name else {}), num_envs=8, learning_starts=180)
+@each(LAUNCHED)
+def test_a_copy_needs_no_other_framework_and_its_run_resumes_and_evaluates(name, capsys):
+    words = command_line(tiny_flags(name, keep_checkpoint=True))
+    out, _ = finish(launch(name, *[word.replace("num-envs", "num_envs") for word in words], hide=absent(name)))
+    assert out.splitlines()[-1] == f"run folder: {only_run()}"
+    resume_and_evaluate(name, only_run(), capsys)
+
+
+@each([name for name in ALL if name not in LAUNCHED])
+def test_a_command_line_trains_resumes_and_evaluates(name, capsys, monkeypatch):
+    monkeypatch.setattr(sys, "argv", [name, *command_line(tiny_flags(name, keep_checkpoint=True))])
+    resume_and_evaluate(name, script(name).runtime.run_command_line(), capsys)
+
+
+@each(LAUNCHED)
+def test_a_copy_trains_without_the_package(name):
+    env_id = "Breakout-v5" if name in PIXEL else "toy_envs:Toy-v0"  # the second is in the current folder
+    flags = tiny_flags(name, env_id=env_id, num_envs=8, learning_starts=180)
     del flags["eval_episodes"]
-    finish(launch(name, *command_line(flags), hide=absent(name), edition="short"))
+    out, _ = finish(launch(name, *command_line(flags), hide=["cleanrl_scripts", *absent(name)]))
+    assert out.splitlines()[0] == script(name).ALONE
     assert (record(only_run())["status"], record(only_run())["global_step"]) == ("finished", 200)
 
 
@@ -111,7 +129,7 @@ def test_a_run_finishes_when_the_reader_of_the_output_has_gone(monkeypatch):
 def test_every_message_of_the_runtime_goes_through_say():
     """Any other `print` would raise once the reader has gone."""
     printers = set()
-    for path in (ROOT / "cleanrl_scripts" / "runtime").glob("*.py"):
+    for path in (ROOT / "cleanrl_scripts" / "runtime").rglob("*.py"):
         for top in ast.parse(path.read_text()).body:
             calls = {ast.unparse(node.func) for node in ast.walk(top) if isinstance(node, ast.Call)}
             printers |= {top.name} if calls & {"print", "sys.stdout.write", "sys.stderr.write"} else set()
