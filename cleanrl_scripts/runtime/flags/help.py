@@ -32,7 +32,7 @@ def headings_of(flags: type) -> dict[str, str]:
 def copy_of(flag: Field, kind: Any, comment: str | None) -> tuple[str, Any, Any]:
     """A field for `make_dataclass`, with the name that it has on the command line."""
     if flag.default is None or kind == bool | None:  # None goes without saying, and a switch shows both its forms
-        kind = tyro.conf.DisallowNone[kind]
+        kind = Annotated[kind, tyro.conf.DisallowNone]
     kind = Annotated[kind, tyro.conf.arg(help=comment, prefix_name=False)]
     return flag.name, kind, field(default=flag.default, default_factory=flag.default_factory, init=flag.init)
 
