@@ -95,8 +95,8 @@ def test_all_of_a_jax_agent_comes_back():
     )
     mine = edited(
         "dqn_jax",
-        "        self._act = ",
-        parts + "        self._act = ",
+        "        self._play = ",
+        parts + "        self._play = ",
         "        return losses",
         step + "        return losses",
     )

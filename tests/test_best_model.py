@@ -1,5 +1,6 @@
 """Evaluating during training, stopping at a goal, and starting from a model."""
 
+import time
 from pathlib import Path
 
 import numpy as np
@@ -25,14 +26,21 @@ from toy_envs import Toy
 from benchmark.reading.filters import parse_filters
 from benchmark.reading.folders import Folders
 from benchmark.reading.groups import collect
+from cleanrl_scripts.runtime.policies.evaluation import Evaluation, Scores
 
 pytestmark = pytest.mark.usefixtures("cwd")
+
+
+@pytest.fixture
+def evaluations_here(monkeypatch):
+    """An environment of a user's own is otherwise evaluated in another process, out of a test's sight."""
+    monkeypatch.setattr("cleanrl_scripts.runtime.environments.trial.may_share_a_simulator", lambda env: False)
 
 
 def scripted(monkeypatch, *means):
     """Each evaluation returns the next of these."""
     remaining = iter(means)
-    monkeypatch.setattr(script("dqn"), "evaluate", lambda *_, **__: [next(remaining)])
+    monkeypatch.setattr(Evaluation, "play", lambda *_, **__: Scores([next(remaining)]))
 
 
 @each(["dqn", "rainbow_atari", "sac_continuous_jax"])
@@ -46,16 +54,16 @@ def test_evaluations_leave_training_as_it_was(name):
     assert record(watched)["best"] == {"step": steps[np.argmax(means)], "mean_return": pytest.approx(max(means))}
 
 
-def test_each_evaluation_plays_fresh_episodes():
+def test_each_evaluation_plays_fresh_episodes(evaluations_here):
     Toy.seeds.clear()
     train("dqn", eval_frequency=50, eval_episodes=2)
     assert len(set(Toy.seeds)) == 4 + 2 * (4 + 1)
 
 
 def test_evaluations_are_not_in_the_runtime(monkeypatch):
-    module, clock = script("dqn"), [0.0]
-    monkeypatch.setattr(module.time, "monotonic", lambda: clock.append(clock[-1] + 0.001) or clock[-1])
-    monkeypatch.setattr(module, "evaluate", lambda *_, **__: clock.append(clock[-1] + 1000) or [0.0])
+    clock = [0.0]
+    monkeypatch.setattr(time, "monotonic", lambda: clock.append(clock[-1] + 0.001) or clock[-1])
+    monkeypatch.setattr(Evaluation, "play", lambda *_, **__: clock.append(clock[-1] + 1000) or Scores([0.0]))
     assert 0 < record(train("dqn", eval_frequency=50, checkpoint_seconds=0))["runtime_s"] < 100
 
 
@@ -98,7 +106,7 @@ def test_a_run_starts_from_a_model_with_its_statistics_and_matching_targets(name
     )
     assert same_weights(old, new) and same_weights(old, module.runtime.framework.weights(calls[0][2], "target"))
     assert weights(folder)["normalizer/count"] == 400
-    assert (record(folder)["updates"], len(acts)) == (10, 50 + 5)  # the warm-up has no updates, and no random play
+    assert (record(folder)["updates"], len(acts)) == (10, 50)  # the warm-up has no updates, and no random play
     assert record(folder)["eval_returns"] == record(source)["eval_returns"]
     assert record(folder)["init_from"]["path"] == str(source.absolute() / "model.safetensors")
     err = exits(2, capsys, train, name, hidden_sizes=(16, 9), **flags)
@@ -118,7 +126,9 @@ def test_a_support_follows_the_new_flags():
 @pytest.mark.parametrize("kept", [True, False])
 def test_sac_keeps_its_critics_if_the_source_has_them(name, kept, monkeypatch, capsys):
     module, calls = script(name), spy(monkeypatch, script(name), "train")
-    source = train(name, keep_checkpoint=kept)
+    source = train(name)
+    if not kept:
+        (source / "learner.npz").unlink()
     folder = train(name, init_from=str(source), seed=2, learning_starts=200)
     (old, _), (new, targets) = (
         [module.runtime.framework.weights(call[2], part) for part in ("critics", "targets")] for call in calls
@@ -130,17 +140,9 @@ def test_sac_keeps_its_critics_if_the_source_has_them(name, kept, monkeypatch, c
     assert record(folder)["updates"] == 0
 
 
-def test_a_run_stopped_after_reaching_its_goal_trains_no_further(capsys):
-    exits(
-        130,
-        capsys,
-        train,
-        "dqn",
-        {"fault": "SIGINT", "fault_at": 30},
-        eval_frequency=20,
-        stop_at_return=5.0,
-        eval_episodes=6,
-    )
+def test_a_run_stopped_after_reaching_its_goal_trains_no_further(evaluations_here, capsys):
+    flags = {"eval_frequency": 20, "stop_at_return": 5.0, "eval_episodes": 6}
+    exits(130, capsys, train, "dqn", {"fault": "SIGINT", "fault_at": 30}, **flags)
     Path("cure").touch()
     assert record(resume("dqn", only_run()))["global_step"] == 20
 

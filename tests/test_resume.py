@@ -13,6 +13,7 @@ from harness import (
     FLAT,
     PQN,
     RAINBOW,
+    REPLAYING_PIXELS,
     SAC,
     TD3,
     checkpoint_state,
@@ -28,6 +29,10 @@ from harness import (
     train,
     weights,
 )
+from stored_runs import contents as files_in
+
+from cleanrl_scripts.runtime.storage.formats import FORMAT
+from cleanrl_scripts.runtime.storage.snapshots import Snapshot
 
 pytestmark = pytest.mark.usefixtures("cwd")
 
@@ -38,16 +43,13 @@ def optimizer_steps(folder):
 
 
 def contents(buffer):
-    return {name: getattr(value, "nodes", value) for name, value in vars(buffer).items() if name != "args"}
+    parts = {name: value for name, value in vars(buffer).items() if name != "args" and not callable(value)}
+    return {name: getattr(value, "nodes", value) for name, value in parts.items()}
 
 
 @each(["dqn_jax", "rainbow", "dqn_atari", "sac_continuous"])
 def test_five_stops_leave_the_run_as_if_unbroken(name, capsys):
-    toy = {
-        "bandit": True,
-        "fault": "SIGTERM",
-        "fault_at": 20,
-    }  # each start makes 80 steps, and ends on an episode's end
+    toy = {"bandit": True, "fault": "SIGTERM", "fault_at": 20}  # each start makes 80 steps, up to an episode's end
     flags = {"total_timesteps": 460, "train_frequency": 2, "gamma": 0.0}
     flags |= {"policy_lr": 3e-3} if name in SAC else {"learning_rate": 3e-3, "exploration_fraction": 0.9}
     err = exits(143, capsys, train, name, toy, **flags)
@@ -77,9 +79,9 @@ def test_five_stops_leave_the_run_as_if_unbroken(name, capsys):
 def test_a_checkpoint_restores_the_buffer_and_the_learner_exactly(name, monkeypatch):
     module = script(name)
     calls = spy(monkeypatch, module, "train")
-    folder = train(
-        name, {"lengths": [7, 2]}, **{"num_steps": 7} if name in PQN else {"buffer_size": 120}, keep_checkpoint=True
-    )
+    size = {"num_steps": 7} if name in PQN else {"buffer_size": 120}
+    plain = {"compress_frames": False} if name in REPLAYING_PIXELS else {}
+    folder = train(name, {"lengths": [7, 2]}, keep_checkpoint=True, **size, **plain)
     monkeypatch.setattr(module, "train", lambda *args: (calls.append(args), args[-1].continues()))
     resume(name, folder, total_timesteps=300)
     (_, _, agent, buffer, run), (_, _, new_agent, new_buffer, new_run) = calls
@@ -92,11 +94,10 @@ def test_a_checkpoint_restores_the_buffer_and_the_learner_exactly(name, monkeypa
     results = []
     for learner in (agent, new_agent):  # one more update shows up a misplaced optimizer moment
         with ExitStack() as stack:
-            module.runtime.framework.set_up(run.args, {}, stack)
-            learner.update(batch, *[2, True] if name in SAC else [True] if name in TD3 else [1e-3] * (name in PQN))
-        results.append(
-            {key: array.copy() for key, array in module.Snapshot(module.runtime, {"agent": learner}).arrays.items()}
-        )
+            module.runtime.framework.set_up(run.args, False, stack)
+            learner.update(batch, *[2, True] if name in SAC else [True] if name in TD3 else [])
+        arrays = Snapshot(module.runtime.algorithm(), {"agent": learner}).arrays
+        results.append({key: array.copy() for key, array in arrays.items()})
     assert same_weights(*results, name)
 
 
@@ -111,7 +112,8 @@ def test_a_larger_total_extends_a_run_without_rewinding_its_schedules(name, caps
     assert scalars(folder)["eval/episodic_return"] == [(301, 5)]
 
     before = record(folder)
-    assert "--keep-checkpoint" in exits(2, capsys, resume, name, folder, total_timesteps=400)
+    (folder / "learner.npz").unlink()
+    assert "--init-from" in exits(2, capsys, resume, name, folder, total_timesteps=400)
     resume(name, folder)
     assert "has finished already" in capsys.readouterr().out
     assert record(folder) == before
@@ -183,7 +185,7 @@ def test_a_signal_during_the_evaluation_loses_no_training(capsys):
 
 def test_a_resume_that_cannot_work_is_refused_and_changes_nothing(capsys):
     folder = train("dqn", keep_checkpoint=True, seed=2)
-    checkpoint, before = folder / "checkpoint.npz", {path: path.read_bytes() for path in folder.iterdir()}
+    checkpoint, before = folder / "checkpoint.npz", files_in(folder)
 
     def refusal(**flags):
         return exits(2, capsys, resume, "dqn", folder, total_timesteps=400, **flags)
@@ -194,13 +196,14 @@ def test_a_resume_that_cannot_work_is_refused_and_changes_nothing(capsys):
     whole, middle = before[checkpoint], before[checkpoint].index(b"agent/") + 200
     for damaged in (whole[: len(whole) // 2], b"", b"other", whole[:middle] + b"flip" + whole[middle + 4 :]):
         checkpoint.write_bytes(damaged)
-        assert f"cannot load {checkpoint}" in refusal()
+        assert f"cannot load {checkpoint.absolute()}" in refusal()
     checkpoint.write_bytes(whole)
-    for change, message in [({"format": 2}, "newer script"), ({"script": "ppo"}, "ppo.py"), ({"spaces": "x"}, "but")]:
+    edits = [({"format": FORMAT + 1}, "newer script"), ({"script": "ppo"}, "ppo.py"), ({"spaces": "x"}, "but")]
+    for change, message in edits:
         (folder / "run.json").write_text(json.dumps(json.loads(before[folder / "run.json"]) | change))
         assert message in refusal()
     (folder / "run.json").write_bytes(before[folder / "run.json"])
-    assert {path: path.read_bytes() for path in folder.iterdir()} == before
+    assert files_in(folder) == before
 
 
 def test_sac_is_extended_without_a_break_in_its_actors_schedule(monkeypatch):

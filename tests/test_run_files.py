@@ -42,11 +42,11 @@ def test_the_folder_holds_the_record_the_script_the_model_and_the_events(name, m
     assert folder.parent == Path("runs")
     assert folder.name.rpartition("__")[0] == "toy_envs-Toy-v0__my-exp__3"
     files = {path.name for path in folder.iterdir() if not path.name.startswith(("events.", "."))}
-    assert files == {"run.json", "model.safetensors", f"{name}.py"}
+    assert files == {"run.json", "model.safetensors", "learner.npz", f"{name}.py"}
     assert (folder / f"{name}.py").read_text() == (ROOT / "cleanrl_scripts" / f"{name}.py").read_text()
 
     result = record(folder)
-    expected = {"format": 1, "script": name, "tags": ["a", "b", "c"], "status": "finished", "device": "cpu"}
+    expected = {"format": 2, "script": name, "tags": ["a", "b", "c"], "status": "finished", "device": "cpu"}
     expected |= {"global_step": 200, "updates": 10, "eval_returns": [5, 5]}
     expected["target_updates"] = 5 if name in CONTINUOUS else 0 if name in PQN else 3
     assert {key: result[key] for key in expected} == expected

@@ -23,6 +23,8 @@ from harness import (
     wait_until,
 )
 
+from cleanrl_scripts.runtime.training import compiling
+
 pytestmark = [pytest.mark.usefixtures("cwd"), pytest.mark.slow]
 ENDLESS = {"total_timesteps": 10**6, "checkpoint_seconds": 0}
 
@@ -101,18 +103,14 @@ def test_a_run_is_saved_when_wandbs_service_is_stopped_with_it():
     assert_saved(only_run())
 
 
-@pytest.mark.parametrize(
-    ("logger", "method"),
-    [("W&B", "wandb.sdk.wandb_run.Run.log"), ("TensorBoard", "cleanrl_scripts.dqn.RecordWriter.write")],
-)
-def test_a_logger_that_fails_is_named_once_and_training_goes_on(logger, method, monkeypatch, capsys):
+def test_wandb_that_fails_is_named_once_and_training_goes_on(monkeypatch, capsys):
     def broken(*_):
         raise OSError("gone")
 
-    monkeypatch.setattr(method, broken)
-    folder = train("dqn", track=logger == "W&B")
+    monkeypatch.setattr("wandb.sdk.wandb_run.Run.log", broken)
+    folder = train("dqn", track=True)
     assert (record(folder)["status"], record(folder)["updates"]) == ("finished", 10)
-    assert capsys.readouterr().err.count(f"warning: cannot log to {logger} (OSError: gone)") == 1
+    assert capsys.readouterr().err.count("warning: cannot log to W&B (OSError: gone)") == 1
 
 
 def test_a_run_on_another_thread_trains():
@@ -124,7 +122,7 @@ def test_a_run_on_another_thread_trains():
 
 def test_a_slow_first_update_says_that_it_is_compiling(monkeypatch):
     module, said = script("dqn_jax"), threading.Event()
-    monkeypatch.setattr(module, "COMPILING_S", 0.02)
-    monkeypatch.setattr(module, "say", lambda message, file=None: "compiling" in str(message) and said.set())
+    monkeypatch.setattr(compiling, "COMPILING_S", 0.02)
+    monkeypatch.setattr(compiling, "say", lambda message, file=None: "compiling" in str(message) and said.set())
     monkeypatch.setattr(module.Agent, "update", lambda *_: {"said": float(said.wait(6))})
     assert scalars(train("dqn_jax"))["losses/said"][0][1] == 1

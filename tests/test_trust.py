@@ -97,7 +97,7 @@ def test_naming_one_module_does_not_let_in_another(become, capsys):
 def test_playing_a_strangers_model_elsewhere_does_not_trust_its_modules(become, capsys):
     folder = train("dqn", **NAMING["environment"])
     become("reader")
-    open_run("eval", folder, env_id="CartPole-v1")
+    returns_of(script("dqn"), folder, capsys, env_id="CartPole-v1")
     train("dqn", env_id="CartPole-v1", init_from=str(folder))
     script("dqn").load_policy(folder, gym.make("CartPole-v1"))
     assert "not signed with your key" in exits(2, capsys, open_run, "eval", folder)

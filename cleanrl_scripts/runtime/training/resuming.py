@@ -28,7 +28,8 @@ def load_learner(run: Run, stored: Stored, path: Path) -> None:
         refill = max(min(algorithm.warm_up(args), args.buffer_size), args.batch_size)
         run.first_update = run.global_step + refill + 1
         if run.global_step < args.total_timesteps < run.first_update:
-            warn(f"nothing will be learned: the first {refill} of the added steps refill the buffer")
+            problem = f"nothing will be learned: the first {refill} of the added steps refill the buffer"
+            warn(f"{problem}; learning needs a --total-timesteps above {run.first_update - 1}")
 
 
 def note_script(run: Run, stored: Stored) -> None:

@@ -54,7 +54,8 @@ def start_from(source: Stored, run: Run) -> dict[str, Any]:
     if others and beside:
         load_networks(learner, beside, others)
     elif others:
-        say(f"starting afresh, since no {LEARNER} lies beside the model: {', '.join(others)}")
+        problem = f"starting afresh, since no {LEARNER} lies beside the model: {', '.join(others)}"
+        say(f"{problem}. The policy gets worse until they have learnt; start from the run's folder if you have it")
     for network, target in algorithm.networks.items():
         if target:
             framework.load_weights(agent, framework.weights(agent, network), target)
