@@ -1,32 +1,77 @@
-"""FIRE at the start of each life, and the rest of the game against Stable-Baselines3's wrappers."""
+"""FIRE at the start of each life, lost lives, and the rest of the game against Stable-Baselines3's wrappers."""
 
 import cv2
 import gymnasium as gym
 import numpy as np
 import pytest
-from harness import PIXEL, each, record, resume, scalars, script, spy, tiny_args, train
+import torch
+from harness import PIXEL, PQN, each, record, resume, scalars, script, spy, tiny_args, train
 from stable_baselines3.common.atari_wrappers import MaxAndSkipEnv, WarpFrame
 
+from cleanrl_scripts.runtime.environments.atari import AtariGame
+from cleanrl_scripts.runtime.storage import headers
+
 pytestmark = pytest.mark.usefixtures("cwd")
-RIGHT = 2
+FIRE, RIGHT = 1, 2
 
 
 def make_envs(env_id, num_envs=1, **flags):
     return script("dqn_atari").make_envs(tiny_args("dqn_atari", env_id=env_id, num_envs=num_envs, **flags))
 
 
+def always_move_right(name, monkeypatch):
+    """Returns the flags for a run on Breakout that never learns."""
+    module = script(name)
+    array = np.full if "jax" in name else torch.full
+    monkeypatch.setattr(module, "epsilon_at", lambda *_: 0)
+    monkeypatch.setattr(module.Agent, "play", lambda _, rows: array((len(rows),), RIGHT))
+    if name in PQN:
+        monkeypatch.setattr(module.Agent, "q_values", lambda _, rows: np.eye(4)[[RIGHT] * len(rows)])
+    else:
+        monkeypatch.setattr(module.Agent, "act", lambda _, rows: np.full(len(rows), RIGHT))
+    return {"env_id": "Breakout-v5", "num_envs": 1, "num_steps" if name in PQN else "learning_starts": 1001}
+
+
 @each(PIXEL)
 def test_a_policy_that_never_fires_loses_its_lives_in_training_and_evaluation(name, monkeypatch):
-    module = script(name)
-    monkeypatch.setattr(module, "epsilon_at", lambda *_: 0)
-    monkeypatch.setattr(module, "EVAL_EPSILON", 0)
-    monkeypatch.setattr(module.Agent, "act", lambda _, rows: np.full(len(rows), RIGHT))
-    monkeypatch.setattr(module.Agent, "q_values", lambda _, rows: np.eye(4)[[RIGHT] * len(rows)], raising=False)
-    idle = {"num_steps": 1001} if "pqn" in name else {"learning_starts": 1000}
-    steps = spy(monkeypatch, module.AtariGame, "step")
-    folder = train(name, env_id="Breakout-v5", num_envs=1, total_timesteps=1000, **idle)
+    declared = script(name).declare()
+    declared["images"]["eval_epsilon"] = 0
+    flags = always_move_right(name, monkeypatch)
+    monkeypatch.setattr(script(name).runtime, "declare", lambda: declared | {"play": script(name).Agent.play})
+    steps = spy(monkeypatch, AtariGame, "step")
+    folder = train(name, total_timesteps=1000, **flags)
     assert len(scalars(folder)["charts/episodic_length"]) >= 2
+    assert {int(action) for _, action in steps[1:]} == {RIGHT}  # a trial step comes first
     assert 100 < len(steps) < 1000 and steps[-1][0].outcomes[0][2][0]
+
+
+def stored_steps(name, monkeypatch, **flags):
+    """What the emulator was sent, and the stored actions, terminations and ends, over a few games of moving right."""
+    module, flags = script(name), always_move_right(name, monkeypatch) | flags
+    added = spy(monkeypatch, module.Rollout if name in PQN else module.ReplayBuffer, "add")
+    sent = spy(monkeypatch, module.AtariVectorEnv, "send")
+    train(name, total_timesteps=400, eval_episodes=0, **flags)
+    played = [actions[0] for envs, actions in sent if envs is sent[-1][0]]
+    if name in PQN:
+        stored = [(actions, terminated, ended) for _, _, actions, _, _, terminated, ended in added]
+    else:
+        stored = [(step.actions, step.terminated, step.ended) for _, step in added]
+    return played[:400], *np.array(stored)[..., 0].T
+
+
+@each(PIXEL)
+def test_the_stored_action_is_the_one_that_was_played(name, monkeypatch):
+    played, actions, terminated, _ = stored_steps(name, monkeypatch)
+    assert actions.tolist() == played
+    lives_begin = [0, *(np.flatnonzero(terminated[:-1]) + 1)]
+    assert len(lives_begin) > 5 and np.flatnonzero(actions == FIRE).tolist() == lives_begin
+
+
+@each(PIXEL)
+def test_without_terminal_on_life_loss_only_the_end_of_a_game_cuts_the_bootstrap(name, monkeypatch):
+    _, actions, terminated, ended = stored_steps(name, monkeypatch, terminal_on_life_loss=False)
+    assert ended.any() and terminated.tolist() == ended.tolist()
+    assert (actions[: ended.argmax()] == FIRE).sum() == 5  # each life is still served
 
 
 def test_the_video_shows_the_game_through_lost_lives():
@@ -71,11 +116,11 @@ def test_a_run_from_before_the_flag_goes_on_without_it(monkeypatch, capsys):
     flags = {"env_id": "Breakout-v5", "env_kwargs": '{"max_num_frames_per_episode": 80}', "num_envs": 1}
     module = script("dqn_atari")
     with monkeypatch.context() as older:
-        config_of = module.config_of
-        older.setattr(module, "config_of", lambda args: {k: v for k, v in config_of(args).items() if k != "auto_fire"})
+        config_of = headers.config_of
+        older.setattr(headers, "config_of", lambda args: {k: v for k, v in config_of(args).items() if k != "auto_fire"})
         folder = train("dqn_atari", auto_fire=False, keep_checkpoint=True, **flags)
     assert "auto_fire" not in record(folder)["config"]
-    made, fired = spy(monkeypatch, module, "make_envs"), spy(monkeypatch, module.AutoFire, "send")
+    made, fired = spy(monkeypatch, module, "make_atari_envs"), spy(monkeypatch, module.AutoFire, "send")
     module.main(module.Args(eval=str(folder)))
     resume("dqn_atari", folder, total_timesteps=220)
     assert made and not fired

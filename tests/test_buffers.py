@@ -20,18 +20,26 @@ from harness import (
 )
 from stable_baselines3.common.buffers import ReplayBuffer as OracleBuffer
 
+from cleanrl_scripts.runtime.frames.placing import frame_options
+
+
+def on_host(array):
+    return np.asarray(array.cpu() if hasattr(array, "cpu") else array)
+
 
 class World:
     """Feeds a script's buffer random episodes of unique frames, and keeps every whole transition in plain lists."""
 
-    def __init__(self, name, rng, num_envs, rows, stack=1, frame=(3,), **flags):
+    def __init__(self, name, rng, num_envs, rows, stack=1, frame=(3,), place=None, **flags):
         self.name, self.module, self.rng, self.num_envs, self.rows = name, script(name), rng, num_envs, rows
         self.pixel, self.stack, self.frame = name in PIXEL, stack, frame
         flags |= {"frame_stack": stack} if self.pixel else {}
         self.args = tiny_args(name, num_envs=num_envs, buffer_size=rows * num_envs, **flags)
         self.n_step = getattr(self.args, "n_step", 1)
         space = Box(0, 255, (stack, *frame), np.uint8) if self.pixel else Box(0, 255, frame)
-        self.buffer = self.module.ReplayBuffer(self.args, space, Box(-1, 1, ()) if name in CONTINUOUS else Discrete(2))
+        actions = Box(-1, 1, ()) if name in CONTINUOUS else Discrete(2)
+        options = frame_options(place, self.module.runtime.framework, frame) if place else {}
+        self.buffer = self.module.ReplayBuffer(self.args, space, actions, **options)
         self.history = [[] for _ in range(num_envs)]
         self.slots_used, self.count = np.zeros(num_envs, int), 0
         self.restart()
@@ -100,18 +108,30 @@ class World:
         else:
             batch = self.buffer.sample(size, self.rng)
             columns = batch.observations, batch.rewards, batch.next_observations, self.args.gamma * ~batch.terminated
+        columns = map(on_host, columns)
         return list(zip(batch.actions.ravel().astype(int).tolist(), zip(*columns, strict=True), strict=True))
 
 
 @each(REPLAYING)
 @pytest.mark.parametrize("seed", range(6))
 def test_samples_equal_those_of_a_naive_buffer(name, seed):
+    compare_with_a_naive_buffer(name, seed)
+
+
+@each(REPLAYING_PIXELS)
+@pytest.mark.parametrize("place", ["compressed", "device"])
+@pytest.mark.parametrize("seed", [0, 3])
+def test_they_do_wherever_the_frames_are_kept(name, place, seed):
+    compare_with_a_naive_buffer(name, seed, place)
+
+
+def compare_with_a_naive_buffer(name, seed, place=None):
     rng = np.random.default_rng(seed)
     num_envs, n_step, stack = [1, 3, 5][seed % 3], [3, 1, 5, 2, 3, 4][seed], [4, 1, 3, 4, 2, 4][seed]
     flags = {"gamma": 0.5} | ({"n_step": n_step} if name in RAINBOW else {})
     flags |= {"stack": stack, "frame": (2, 3, 3) if seed % 2 else (2, 3)} if name in PIXEL else {}
     smallest = (stack + 2 * n_step + 1 if name in RAINBOW else stack + 2) if name in PIXEL else n_step
-    world = World(name, rng, num_envs, rows=smallest if seed < 3 else 23, **flags)
+    world = World(name, rng, num_envs, rows=smallest if seed < 3 else 23, place=place, **flags)
     for step in range(150):
         if rng.random() < 0.05:
             world.restart()
@@ -182,6 +202,36 @@ def test_the_sum_tree_stays_exact_and_never_finds_an_empty_slot(name):
     assert leaves[world.buffer.tree.find(np.array([0, 1, 1.001]))].all()
 
 
+@pytest.mark.parametrize("rows", [12, 200])
+def test_the_frame_rings_recent_returns_skip_last_frames_and_run_on_past_truncations(rows):
+    rng = np.random.default_rng(0)
+    world = World("rainbow_atari", rng, num_envs=3, rows=rows, gamma=0.5, n_step=1)
+    for step in range(40):
+        if step == 20:
+            world.restart()
+        ended = rng.random(3) < 0.4
+        world.step(rng.integers(1, 9, 3).astype(float), ended & (rng.random(3) < 0.5), ended)
+        expected = []
+        for transitions, slots_used in zip(world.history, world.slots_used, strict=True):
+            total = 0.0
+            for transition in reversed(transitions):
+                total = transition["reward"] + 0.5 * total * (not transition["terminated"])
+                expected += [total] * int(transition["slot"] + rows >= slots_used)
+        assert sorted(world.buffer.recent_returns(step + 2)) == sorted(expected)
+
+
+@each(["dqn_atari", "dqn_atari_jax"])
+def test_batches_sampled_together_are_those_sampled_one_by_one(name):
+    rng = np.random.default_rng(0)
+    world = World(name, rng, num_envs=3, rows=23, stack=2)
+    for _ in range(40):
+        world.step(rng.random(3), rng.random(3) < 0.2, rng.random(3) < 0.3)
+    together = world.buffer.sample(8, np.random.default_rng(1), batches=5)
+    rng = np.random.default_rng(1)
+    apart = [world.buffer.sample(8, rng) for _ in range(5)]
+    np.testing.assert_equal(list(together), [np.concatenate(arrays) for arrays in zip(*apart, strict=True)])
+
+
 @each([name for name in FLAT if name in REPLAYING and name not in RAINBOW])
 def test_the_flat_buffer_agrees_with_stable_baselines3(name):
     rng = np.random.default_rng(0)
@@ -206,7 +256,8 @@ def test_the_flat_buffer_agrees_with_stable_baselines3(name):
 @pytest.mark.slow
 def test_the_true_final_observation_is_stored_when_the_env_reuses_its_array(name, monkeypatch, cwd):
     calls = spy(monkeypatch, script(name), "train")
-    train(name, {"truncate": True}, **({"n_step": 1} if name in RAINBOW else {}))
+    flags = {"n_step": 1} if name in RAINBOW else {}
+    train(name, {"truncate": True}, **flags | ({"gpu_buffer": False} if name in PIXEL else {}))
     buffer, rng = calls[0][3], np.random.default_rng(0)
     batch = buffer.sample(500, 1.0, rng)[1] if name in RAINBOW else buffer.sample(500, rng)
     before, after = (part.reshape(500, -1)[:, -1].tolist() for part in (batch.observations, batch.next_observations))

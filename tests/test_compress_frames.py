@@ -2,9 +2,9 @@
 
 import numpy as np
 import pytest
-from harness import REPLAYING_PIXELS, each, edited, exits, resume, same_weights, script, tiny_flags, train, weights
+from harness import REPLAYING_PIXELS, each, exits, finish, launch, resume, same_weights, train, weights
 
-from cleanrl_scripts.runtime import packing
+from cleanrl_scripts.runtime.frames import packing
 
 pytestmark = pytest.mark.usefixtures("cwd")
 
@@ -27,9 +27,11 @@ def test_packed_frames_index_like_an_array_and_let_go_of_old_pages(seed, monkeyp
 
 
 @each(REPLAYING_PIXELS)
+@pytest.mark.slow
 def test_a_run_and_its_resume_end_with_the_same_weights(name, monkeypatch):
-    monkeypatch.setattr(script(name), "PAGE_BYTES", 1)
+    monkeypatch.setattr(packing, "PAGE_BYTES", 1)
     flags = {"env_id": "Pong-v5", "num_envs": 2, "buffer_size": 150, "keep_checkpoint": True, "eval_episodes": 0}
+    flags |= {"gpu_buffer": False, "screen_size": (20, 20)}
     plain, packed = (
         resume(name, train(name, compress_frames=compress, **flags), total_timesteps=260) for compress in (False, True)
     )
@@ -39,7 +41,8 @@ def test_a_run_and_its_resume_end_with_the_same_weights(name, monkeypatch):
 
 def test_a_refusal_suggests_the_flag_and_the_flag_is_held_to_the_limit_too(monkeypatch, capsys):
     monkeypatch.setenv("SLURM_MEM_PER_NODE", "100")
-    assert "or pass --compress-frames" in exits(2, capsys, train, "dqn_atari", buffer_size=10**5)
+    plain = {"compress_frames": False, "gpu_buffer": False}
+    assert "or pass --compress-frames" in exits(2, capsys, train, "dqn_atari", buffer_size=10**5, **plain)
     train("dqn_atari", buffer_size=10**5, compress_frames=True)
     assert exits(2, capsys, train, "dqn_atari", buffer_size=3 * 10**6, compress_frames=True).endswith("--buffer-size\n")
 
@@ -52,7 +55,15 @@ def test_frames_that_turn_out_not_to_compress_give_one_warning(monkeypatch, caps
     assert capsys.readouterr().err.count("the full buffer will take about 1.1 GB") == 1
 
 
-def test_a_buffer_with_other_images_is_refused(capsys):
-    line = "        self.usable = np.zeros"
-    mine = edited("dqn_atari", line, f"        self.last = np.zeros(observation_space.shape)\n{line}")
-    assert "named frames" in exits(2, capsys, mine.main, mine.Args(**tiny_flags("dqn_atari", compress_frames=True)))
+def test_a_frame_that_hardly_shrinks_is_kept_as_it_is():
+    frame = np.random.default_rng(0).integers(256, size=(84, 84), dtype=np.uint8)
+    frame[:4] = 0
+    assert packing.packed(frame) == frame.tobytes()
+    frame[:40] = 0
+    assert len(packing.packed(frame)) < 0.6 * frame.size
+
+
+@pytest.mark.slow
+def test_a_flat_script_needs_no_lz4():
+    out, _ = finish(launch("dqn", "--total-timesteps", 10, "--eval-episodes", 0, hide=["lz4"]))
+    assert "Running alone" not in out

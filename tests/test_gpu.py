@@ -8,6 +8,7 @@ import pytest
 import torch
 from harness import (
     ALL,
+    REPLAYING_PIXELS,
     TORCH,
     command_line,
     each,
@@ -23,6 +24,9 @@ from harness import (
     train,
     weights,
 )
+
+from cleanrl_scripts.runtime.frames.on_device import DeviceFrames
+from cleanrl_scripts.runtime.frameworks import cuda_driver
 
 pytestmark = [pytest.mark.gpu, pytest.mark.usefixtures("cwd")]
 
@@ -60,3 +64,35 @@ def test_a_model_from_a_gpu_plays_on_a_machine_without_one(name, monkeypatch):
 def test_in_torch_the_same_command_gives_the_same_weights(name):
     finish(launch(name, *command_line(tiny_flags(name))))
     assert same_weights(weights(only_run()), weights(train(name)), name)
+
+
+@each(REPLAYING_PIXELS)
+def test_frames_stay_on_the_gpu_by_default_and_teach_what_the_hosts_do(name, monkeypatch):
+    calls = spy(monkeypatch, script(name), "train")
+    by_default, on_host = weights(train(name)), weights(train(name, gpu_buffer=False))
+    assert [type(buffer.frames) for _, _, _, buffer, _ in calls] == [DeviceFrames, np.ndarray]
+    assert same_weights(by_default, on_host, name)
+
+
+@each(["dqn_atari", "dqn_atari_jax"])
+def test_a_buffer_of_more_than_4_gb_keeps_its_last_frames_apart_from_its_first(name):
+    train(name)  # sets the framework up
+    frames = DeviceFrames((125_000, 8), (84, 84), script(name).runtime.framework.make_frame_store)
+    rows = np.arange(0, 125_000, 499)
+    written = np.random.default_rng(0).integers(256, size=(len(rows), 8, 84, 84), dtype=np.uint8)
+    frames[rows] = written
+    assert np.array_equal(frames.to_host(frames[rows]), written)
+
+
+def test_the_driver_and_torch_agree_on_the_free_memory():
+    assert cuda_driver.free_memory(0) == pytest.approx(torch.cuda.mem_get_info(0)[0], rel=0.1)
+
+
+def test_a_vector_steps_updates_in_one_call_give_the_weights_of_separate_calls(monkeypatch):
+    name, flags = "dqn_atari_jax", {"num_envs": 8, "train_frequency": 2}
+    calls = spy(monkeypatch, script(name).Agent, "update")
+    together = weights(train(name, **flags))
+    assert max(len(syncs) for *_, syncs in calls) == 4
+    monkeypatch.setattr(script(name).Agent, "updates_per_call", lambda agent: 1)
+    for key, apart in weights(train(name, **flags)).items():
+        assert np.mean(np.abs(together[key] - apart) < 1e-5) > 0.99  # Adam magnifies rounding in a gradient near 0

@@ -1,6 +1,7 @@
 """What makes the scripts fast leaves their results, and the program around them, as they were."""
 
 import os
+import shutil
 import weakref
 from contextlib import ExitStack
 
@@ -16,8 +17,10 @@ from harness import (
     SAC,
     TD3,
     each,
+    record,
     resume,
     same_weights,
+    scalars,
     script,
     spy,
     tiny_args,
@@ -50,7 +53,7 @@ def test_a_packed_batch_unpacks_to_itself(features):
 @each(ALL)
 def test_only_the_small_default_networks_keep_to_one_thread(name):
     module = script(name)
-    assert module.is_small(module.Args()) == (name not in PIXEL + CONTINUOUS)
+    assert module.runtime.algorithm().one_thread(module.Args()) == (name not in PIXEL + CONTINUOUS)
 
 
 def flushes_denormals():
@@ -78,7 +81,7 @@ def test_torchs_settings_last_for_the_run_and_heed_the_users_threads(name, chose
 def test_jax_keeps_its_threads_beside_a_gpu_and_a_missed_gpu_is_named(has_gpu, threads, monkeypatch, cwd, capsys):
     module, seen = script("dqn_jax"), []
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES"), monkeypatch.delenv("JAX_PLATFORMS")
-    monkeypatch.setattr(module.shutil, "which", lambda program: has_gpu)
+    monkeypatch.setattr(shutil, "which", lambda program: has_gpu)
     monkeypatch.setattr(module, "train", lambda *_: seen.append(os.environ.get("PJRT_NPROC")))
     train("dqn_jax", eval_episodes=0)
     assert seen == [threads]
@@ -86,10 +89,10 @@ def test_jax_keeps_its_threads_beside_a_gpu_and_a_missed_gpu_is_named(has_gpu, t
     assert ("not using the GPU" in capsys.readouterr().err) == has_gpu
 
 
-def syncs(name):
-    flags = {"train_frequency": 2, "total_timesteps": 120} | (
-        {} if name in CONTINUOUS else {"start_e": 0.0, "end_e": 0.0}
-    )
+def syncs(name, **flags):
+    flags |= {"train_frequency": 2, "total_timesteps": 120}
+    if name not in CONTINUOUS:
+        flags |= {"start_e": 0.0, "end_e": 0.0}
     return count_syncs(script(name), tiny_args(name, eval_episodes=0, **flags))
 
 
@@ -98,11 +101,16 @@ def test_the_host_waits_only_for_actions_priorities_and_logs(name, cwd):
     assert syncs(name) == (2, 3 if name in RAINBOW else 1, 8 if name in SAC else 6 if name in TD3 else 2)
 
 
+@each(["dqn_atari", "rainbow_atari"])
+def test_frames_on_the_device_add_no_wait(name, cwd):
+    assert syncs(name, gpu_buffer=True) == syncs(name, gpu_buffer=False)
+
+
 @each(["dqn", "dqn_jax"])
 def test_a_stray_read_is_counted(name, monkeypatch, cwd):
     update = script(name).Agent.update
     monkeypatch.setattr(script(name).Agent, "update", lambda *args: {"loss": float(update(*args)["td_loss"])})
-    assert syncs(name).reads == 3
+    assert syncs(name).reads == (2 if "jax" in name else 3)  # in JAX, the two updates are one call
 
 
 @each(["dqn_atari", "dqn_atari_jax"])
@@ -110,10 +118,31 @@ def test_five_frames_a_transition_teach_what_eight_do(name, monkeypatch, cwd):
     module = script(name)
     sample, updates = module.ReplayBuffer.sample, spy(monkeypatch, module.Agent, "update")
     few = weights(train(name))
-    monkeypatch.setattr(module.ReplayBuffer, "sample", lambda buffer, size, rng, next_frames: sample(buffer, size, rng))
+    monkeypatch.setattr(module.ReplayBuffer, "sample", lambda buffer, size, rng, **_: sample(buffer, size, rng))
     assert same_weights(few, weights(train(name)))
-    frames = [batch.observations.shape[1] + batch.next_observations.shape[1] for _, batch in updates]
+    frames = [batch.observations.shape[1] + batch.next_observations.shape[1] for _, batch, *_ in updates]
     assert frames == [5] * 10 + [8] * 10
+
+
+@pytest.mark.cpu
+@pytest.mark.slow
+def test_a_gpus_single_call_makes_the_updates_and_syncs_of_a_cpus_many(monkeypatch, cwd):
+    name, module = "dqn_atari_jax", script("dqn_atari_jax")
+    flags = {"num_envs": 8, "train_frequency": 4, "gradient_steps": 2, "target_network_frequency": 3, "tau": 0.3}
+    flags |= {"screen_size": (12, 12), "learning_starts": 96, "total_timesteps": 144, "eval_episodes": 0}
+    flags |= {"learning_rate": 1e-2}  # so that a sync in the wrong place shows
+    calls = spy(monkeypatch, module.Agent, "update")
+    apart = train(name, **flags)
+    assert [len(syncs) for *_, syncs in calls] == [1] * 24
+    calls.clear()
+    monkeypatch.setattr(module.Agent, "updates_per_call", lambda agent: 64)
+    together = train(name, gpu_buffer=True, **flags)
+    assert [len(syncs) for *_, syncs in calls] == [4] * 6
+    # Inside a loop, XLA sums a convolution's gradient in another order.
+    for key, expected in weights(apart).items():
+        np.testing.assert_allclose(weights(together)[key], expected, atol=1e-6, rtol=0)
+    np.testing.assert_allclose(*(scalars(run)["losses/td_loss"] for run in (together, apart)), rtol=1e-5)
+    assert record(apart)["target_updates"] == record(together)["target_updates"] == 16
 
 
 @each(["dqn_atari", "rainbow_atari", "pqn_atari"])
