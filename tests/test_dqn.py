@@ -7,7 +7,7 @@ import pytest
 import stable_baselines3 as sb3
 import torch
 from gymnasium.spaces import Box, Discrete
-from harness import DQN, each, script, spy, tiny_args, train
+from harness import DQN, each, edited, script, spy, tiny_args, train
 from stable_baselines3.common.logger import Logger
 from stable_baselines3.common.type_aliases import ReplayBufferSamples
 
@@ -79,6 +79,31 @@ def test_an_update_and_a_sync_agree_between_torch_and_jax(name, space, flags):
     largest, twin_largest = (np.sort(np.abs(np.asarray(values)))[-100:] for values in (moments, twin_moments))
     assert largest == pytest.approx(twin_largest, rel=1e-3)
     assert float(moments.norm()) == pytest.approx(np.linalg.norm(twin_moments), rel=1e-3)
+
+
+@pytest.mark.cpu
+def test_jax_shares_out_a_batch_and_syncs_where_it_is_told():
+    module, space = script("dqn_jax"), Box(0, 1, (5,))
+    together, apart = (module.Agent(tiny_args("dqn_jax", tau=0.3), space, Discrete(3)) for _ in range(2))
+    batch, syncs = random_batch(module, space, 3, size=24), [2, 0, 1]
+    losses = together.update(batch, syncs)
+    for index, count in enumerate(syncs):
+        expected = apart.update(module.Batch(*(array[8 * index : 8 * index + 8] for array in batch)))
+        for _ in range(count):
+            apart.sync_target()
+    assert losses == expected
+    np.testing.assert_equal(*(jax.device_get(jax.tree.leaves(agent.state)) for agent in (together, apart)))
+
+
+def test_a_batch_norms_statistics_reach_the_target_only_at_a_sync(cwd):
+    module = edited("dqn", "nn.ReLU(inplace=True)", "nn.BatchNorm1d(outputs), nn.ReLU()")
+    space = Box(0, 1, (5,))
+    agent = module.Agent(module.Args(tau=0.3), space, Discrete(3))
+    agent.update(random_batch(module, space, 3))
+    assert agent.policy[1].running_mean.all()
+    assert not agent.target[1].running_mean.any()
+    agent.sync_target()
+    torch.testing.assert_close(dict(agent.target.named_buffers()), dict(agent.policy.named_buffers()))
 
 
 @pytest.mark.cpu

@@ -13,6 +13,7 @@ from harness import record, script, weights
 
 from benchmark.baselines import peers
 from benchmark.recipes import tuned
+from cleanrl_scripts.runtime.frameworks.on_torch import tune_for_cpu
 
 pytestmark = [pytest.mark.cpu, pytest.mark.usefixtures("cwd")]
 
@@ -40,12 +41,11 @@ def test_with_the_zoos_cartpole_settings_both_end_with_the_same_weights(rounds, 
     if rounds == 7:  # epsilon should still be falling when learning starts
         args = replace(args, exploration_fraction=0.8, gradient_steps=32)
 
-    def train(args, envs, agent, buffer, run, real=module.train):
+    def train(args, envs, agent, buffer, run):
         start.extend(deepcopy([agent.policy.state_dict(), run.rng]))
-        real(args, envs, agent, buffer, run)
+        module.train(args, envs, agent, buffer, run)
 
-    monkeypatch.setattr(module, "train", train)
-    folder = module.main(args)
+    folder = module.main(args, train=train)
 
     first_weights, rng = start
     peer = peers.make_agent("SB3", module, args)
@@ -55,7 +55,7 @@ def test_with_the_zoos_cartpole_settings_both_end_with_the_same_weights(rounds, 
     peer.policy.optimizer = torch.optim.Adam(peer.q_net.parameters(), fused=True)  # it rounds in its own way
     draw_from(rng, peer, monkeypatch)
     with ExitStack() as stack:
-        module.tune_for_cpu(args, stack)
+        tune_for_cpu(module.declare()["one_thread"](args), stack)
         peer.learn(args.total_timesteps)
 
     assert peer._n_updates == record(folder)["updates"] == (rounds - 3) * args.gradient_steps

@@ -8,11 +8,13 @@ import numpy as np
 import pytest
 import stable_baselines3 as sb3
 import torch
-from gymnasium.spaces import Box
-from harness import CONTINUOUS, SAC, each, policy_env, record, scalars, script, spy, tiny_args, train
+from gymnasium.spaces import Box, Discrete
+from harness import CONTINUOUS, SAC, each, edited, policy_env, record, scalars, script, spy, tiny_args, train
 from stable_baselines3.common.logger import Logger
 from stable_baselines3.common.type_aliases import ReplayBufferSamples
 from toy_envs import make_space
+
+from cleanrl_scripts.runtime.storage.snapshots import Snapshot
 
 
 def random_batch(features, action_size, size=16):
@@ -39,15 +41,75 @@ def to_flax(mlp):
 @pytest.mark.parametrize(("actor_steps", "sync"), [(0, True), (3, False)])
 def test_an_update_moves_the_actor_and_the_targets_only_when_asked(name, actor_steps, sync):
     agent = script(name).Agent(tiny_args(name), Box(-9, 9, (5,)), Box(-1, 1, (3,)))
-    before = {
-        key: array.copy() for key, array in script(name).Snapshot(script(name).runtime, {"agent": agent}).arrays.items()
-    }
+    algorithm = script(name).runtime.algorithm()
+    before = {key: array.copy() for key, array in Snapshot(algorithm, {"agent": agent}).arrays.items()}
     metrics = agent.update(random_batch(5, 3)[0], actor_steps, sync)
     assert float(metrics["qf1_values"]) != pytest.approx(float(metrics["qf2_values"]))  # the twins start apart
-    after = script(name).Snapshot(script(name).runtime, {"agent": agent}).arrays
+    after = Snapshot(algorithm, {"agent": agent}).arrays
     moved = {key.split("/")[1] for key in before if not np.array_equal(before[key], after[key])}
     assert moved & {"policy", "critics", "targets"} == {"critics", "targets" if sync else "policy"}
     assert after.get("agent/actor_optimizer/0/" + ("count" if "jax" in name else "step"), 0) == actor_steps
+
+
+@pytest.mark.cpu
+@pytest.mark.slow
+def test_jax_reports_the_actors_metrics_only_from_a_call_that_updated_it():
+    name = "sac_continuous_jax"
+    together, apart = (script(name).Agent(tiny_args(name), Box(-9, 9, (5,)), Box(-1, 1, (3,))) for _ in range(2))
+    batch = random_batch(5, 3, size=32)[0]
+    first = apart.update(batch._make(array[:16] for array in batch), 2, True)
+    second = apart.update(batch._make(array[16:] for array in batch), 0, False)
+    assert first.keys() - second.keys() == {"actor_loss", "alpha", "alpha_loss"}
+    assert together.update(batch, [2, 0], [True, False]) == first | second
+
+
+@pytest.mark.parametrize(
+    ("name", "flags", "asked", "count"),
+    [
+        ("sac_continuous", {}, (1, True), 3),
+        ("sac_continuous", {"autotune": False}, (1, True), 2),
+        ("td3_continuous", {}, (True,), 2),
+    ],
+)
+def test_torch_losses_draw_no_noise_and_take_no_number_that_changes(name, flags, asked, count):
+    constants = {}
+
+    def compile_loss(loss):
+        def checked(*args):
+            others = [arg for arg in args if not isinstance(arg, torch.Tensor | script(name).Batch)]
+            assert constants.setdefault(loss, others) == others
+            random_state = torch.get_rng_state()
+            result = loss(*args)
+            assert torch.equal(random_state, torch.get_rng_state())
+            return result
+
+        return checked
+
+    args = tiny_args(name, cuda=False, **flags)
+    agent = script(name).Agent(args, Box(-9, 9, (5,)), Box(-1, 1, (3,)), compile_loss=compile_loss)
+    for _ in range(2):
+        metrics = agent.update(random_batch(5, 3)[0], *asked)
+        assert all(isinstance(value, torch.Tensor) and not value.requires_grad for value in metrics.values())
+    assert len(constants) == count
+
+
+@pytest.mark.parametrize(("name", "asked"), [("sac_continuous", (1, False)), ("td3_continuous", (False,))])
+def test_a_batch_norms_statistics_reach_the_targets_only_at_a_sync(name, asked, cwd):
+    norm = "nn.BatchNorm1d(outputs if linear is nn.Linear else 16, affine=False)"  # the critics' axis 1 is the batch
+    module = edited(name, "nn.ReLU(inplace=True)", f"{norm}, nn.ReLU()")
+    agent = module.Agent(module.Args(hidden_sizes=(8,)), Box(-9, 9, (5,)), Box(-1, 1, (3,)))
+    networks = module.declare()["networks"].items()
+    pairs = [(getattr(agent, online), getattr(agent, target)) for online, target in networks if target]
+    batch = random_batch(5, 3)[0]
+    agent.act(batch.observations)
+    agent.update(batch, *asked)
+    for network, target in pairs:
+        assert next(network.buffers()).all()  # the running mean
+        assert not next(target.buffers()).any()
+    agent.sync_target()
+    assert len(pairs) == (2 if name == "td3_continuous" else 1)
+    for network, target in pairs:
+        torch.testing.assert_close(dict(target.named_buffers()), dict(network.named_buffers()))
 
 
 @each(SAC)
@@ -91,7 +153,7 @@ def test_an_update_agrees_between_torch_and_jax(autotune):
         mine, other = ({key: float(value) for key, value in values.items()} for values in metrics)
         assert mine == pytest.approx(other, rel=1e-4)
         assert ("alpha_loss" in mine) == autotune
-    assert autotune or mine["alpha"] == 0.2
+    assert autotune or mine["alpha"] == pytest.approx(0.2)
     for part, tree in torch_state().items():
         jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, atol=1e-5), tree, getattr(twin.state, part))
 
@@ -138,6 +200,26 @@ def test_the_ends_of_the_agents_range_are_the_bounds(name, space):
     np.testing.assert_allclose(actions, [space.low, (space.low + space.high) / 2, space.high], atol=1e-7)
 
 
+@each(CONTINUOUS)
+@pytest.mark.parametrize(
+    ("space", "need"),
+    [
+        (Discrete(2), "Box of floats"),
+        (Box(-3, 3, (2,), np.int32), "Box of floats"),
+        (Box(0, np.inf, (2,)), "finite bounds"),
+        (Box(-np.inf, 0, (2,), np.float16), "finite bounds"),
+        (Box(np.finfo(np.float32).min, np.finfo(np.float32).max, (2,)), "finite bounds"),
+    ],
+)
+def test_the_script_itself_refuses_actions_that_it_cannot_scale(name, space, need):
+    def make_one(args):
+        return gym.wrappers.TransformAction(gym.make("Pendulum-v1"), lambda action: action, space)
+
+    with pytest.raises(ValueError, match=need) as refusal:
+        script(name).join_envs(tiny_args(name), make_one)
+    assert str(space) in str(refusal.value)
+
+
 @each(SAC)
 def test_the_optimum_is_found_and_alpha_behaves_alike_at_every_scale(name, cwd):
     alphas = []
@@ -163,8 +245,9 @@ def test_a_reloaded_policy_stays_in_bounds_on_huge_observations(name, monkeypatc
             mean = agent.policy(torch.tensor(observation[None], device=agent.device))[0][0].numpy(force=True)
         assert env.action_space.contains(policy(observation))
         assert policy(observation) == pytest.approx(0.2 + 0.5 * np.tanh(mean), abs=1e-6)
-    for observation in np.float32([[3e38, -3e38], [np.inf, np.inf]]):
-        assert env.action_space.contains(policy(observation))
+    assert env.action_space.contains(policy(np.float32([3e38, -3e38])))
+    with pytest.raises(ValueError, match="finite"):
+        policy(np.float32([np.inf, np.inf]))
 
 
 def pendulum64():

@@ -1,7 +1,9 @@
 """Steps, updates, exploration and seeds mean the same for every --num-envs."""
 
+import jax
 import numpy as np
 import pytest
+import torch
 from harness import (
     ALL,
     CONTINUOUS,
@@ -13,6 +15,7 @@ from harness import (
     each,
     record,
     same_weights,
+    scalars,
     script,
     spy,
     tiny_args,
@@ -25,10 +28,20 @@ pytestmark = pytest.mark.usefixtures("cwd")
 
 
 def trace_learner(name, monkeypatch):
-    """Replace the learner's work by a list of what was asked of it."""
+    """Replace the learner's work by a list of what was asked of it, one update at a time."""
     calls, agent = [], script(name).Agent
-    result = (np.ones(8), {}) if name in RAINBOW else {}
-    monkeypatch.setattr(agent, "update", lambda _, batch, *asked: (calls.append(("update", *asked)), result)[1])
+
+    def update(agent, batch, *asked):
+        if name == "sac_continuous_jax":
+            calls.extend(("update", *entry) for entry in zip(*asked, strict=True))
+        elif "jax" in name:
+            for syncs in asked[0]:
+                calls.extend([("update",)] + ["sync_target"] * syncs)
+        else:
+            calls.append(("update", *asked))
+        return (torch.ones(8), {}) if name in RAINBOW else {}
+
+    monkeypatch.setattr(agent, "update", update)
     if name not in SAC:
         monkeypatch.setattr(agent, "sync_target", lambda _: calls.append("sync_target"))
     return calls
@@ -54,6 +67,41 @@ def test_updates_and_syncs_come_in_the_same_order_for_any_num_envs(name, monkeyp
         assert (result["updates"], result["target_updates"]) == (630, 1 if name in SAC else 12)
         assert result["global_step"] == last_step
         assert calls == expected
+
+
+@each(["dqn_jax", "sac_continuous_jax"])
+def test_a_vector_steps_updates_are_one_call_up_to_a_limit(name, monkeypatch):
+    sizes = []
+    monkeypatch.setattr(script(name).Agent, "update", lambda _, batch, *asked: sizes.append(len(batch.rewards)) or {})
+    flags = {"num_envs": 25, "target_network_frequency": 7, "eval_episodes": 0, "batch_size": 1}
+    train(name, **flags)
+    assert sizes == [2, 3, 2, 3]
+    sizes.clear()
+    train(name, gradient_steps=100, **flags)
+    assert sizes == [200, 256, 44] * 2
+
+
+@pytest.mark.cpu
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("name", "flags"),
+    [
+        ("dqn_jax", {"target_network_frequency": 4, "gradient_steps": 2}),  # up to 3 syncs between two updates
+        ("sac_continuous_jax", {"policy_frequency": 2, "target_network_frequency": 4}),
+    ],
+)
+def test_one_call_for_many_updates_equals_one_for_each(name, flags, monkeypatch):
+    module, flags = script(name), flags | {"num_envs": 40, "learning_starts": 80, "tau": 0.3, "eval_episodes": 0}
+    calls = spy(monkeypatch, module, "train")
+    together = train(name, **flags)
+    monkeypatch.setattr(module, "UPDATES_PER_CALL", 1)
+    apart = train(name, **flags)
+
+    first, second = (jax.tree.leaves(call[2].state) for call in calls)
+    np.testing.assert_equal(jax.device_get(first), jax.device_get(second))
+    losses = [{tag: points for tag, points in scalars(run).items() if "losses/" in tag} for run in (together, apart)]
+    assert losses[0] == losses[1] != {}
+    assert calls[0][2]._update_all._cache_size() == 1  # wherever the syncs fell
 
 
 @each(REPLAYING)
@@ -87,7 +135,7 @@ def test_epsilon_follows_its_line_and_each_env_draws_its_own(name, monkeypatch):
     monkeypatch.setattr(module, "epsilon_at", lambda *_: 0.6)
     flags = {"num_envs": 1024, "total_timesteps": 3072, "learning_starts": 3072, "buffer_size": 12_000}
     train(name, {"action": "three"}, eval_episodes=0, **flags)
-    for step in np.reshape([action for _, action in played[1:]], (3, 1024)):
+    for step in np.reshape([action for _, action in played[-3072:]], (3, 1024)):
         assert np.bincount(step) / 1024 == pytest.approx([0.6, 0.2, 0.2], abs=0.05)
 
 

@@ -65,7 +65,7 @@ def test_the_noise_scales_with_each_actions_bounds(monkeypatch):
     monkeypatch.setattr(script(NAME).Agent, "act", lambda _, rows: np.zeros((len(rows), 3), np.float32))
     flags = {"num_envs": 50, "total_timesteps": 2000, "learning_starts": 0, "train_frequency": 1000}
     train(NAME, {"action": "skewed"}, eval_episodes=0, **flags)
-    actions = np.array([action for _, action in played[1:]])
+    actions = np.array([action for _, action in played[-2000:]])
     assert actions.std(0) == pytest.approx(0.1 * (space.high - space.low) / 2, rel=0.06)
     assert len(np.unique(actions[:50, 0])) == 50
 
@@ -84,8 +84,10 @@ def test_a_reloaded_policy_stays_in_bounds_on_huge_observations(monkeypatch):
     policy = script(NAME).load_policy(train(NAME, toy), env)
     for observation in np.float32([[0.1, 0.2], [1e6, -1e6], [-1e12, 3e11]]):
         assert policy(observation) == pytest.approx(0.2 + 0.5 * calls[0][2].act(observation[None])[0], abs=1e-6)
-    for observation in np.float32([[1e6, -1e6], [3e38, -3e38], [np.inf, np.inf]]):
+    for observation in np.float32([[1e6, -1e6], [3e38, -3e38]]):
         assert env.action_space.contains(policy(observation))
+    with pytest.raises(ValueError, match="finite"):
+        policy(np.float32([np.inf, np.inf]))
 
 
 def test_a_start_from_ddpg_names_the_missing_critic(capsys):
