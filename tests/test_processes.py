@@ -148,7 +148,7 @@ def test_envs_that_use_the_global_generators_repeat_in_workers_and_in_evaluation
 @pytest.mark.parametrize(("name", "fault"), [("dqn_jax", "die"), ("dqn_atari", "raise")])
 def test_a_worker_that_dies_or_raises(name, fault):
     _, err = finish(start(name, {"fault": fault, "fault_at": 60}, num_envs=2, async_envs=True), 1)
-    assert "Traceback" in err
+    assert ("Traceback" in err, "died with exit code 1" in err) == (fault == "raise", fault == "die")
     assert (record(only_run())["status"], checkpoint_state(only_run())["counters"]["global_step"]) == ("failed", 118)
 
 
