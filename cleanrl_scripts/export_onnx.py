@@ -42,7 +42,7 @@ def main(words: list[str] | None = None) -> int:
             facts = export(Request(run, output, script, flags))
     except Failure as error:
         print(f"error: {error}", file=sys.stderr)
-        return error.code
+        return 2
     print(*(f"{name}: {text}" for name, text in facts.items()), f"checked and wrote {output}", sep="\n")
     return 0
 

@@ -172,9 +172,9 @@ def test_a_dict_is_taken_flattened():
 @pytest.mark.parametrize("observation", ["vector", on_request("three"), on_request("matrix")])
 def test_a_stack_of_observations_is_an_axis_with_the_oldest_first(observation):
     toy, flags = {"observation": observation}, {"frame_stack": 3, "normalize_observations": True}
-    folder = train("sac_continuous_jax", toy, **flags, total_timesteps=100, eval_episodes=0)
+    folder = train("td3_continuous", toy, **flags, total_timesteps=100, eval_episodes=0)
     env = gym.make("toy_envs:Toy-v0", **toy, action="box")
-    session, policy = session_of(folder), script("sac_continuous_jax").load_policy(folder, env)
+    session, policy = session_of(folder), script("td3_continuous").load_policy(folder, env)
     steps = np.array([np.full(env.observation_space.shape, step) for step in (2, 0, 1, 1)])
     stacks = steps[[[0, 0, 0], [0, 0, 1], [0, 1, 2], [1, 2, 3]]].astype(np.float32 if steps.ndim > 1 else np.int64)
     (actions,) = session.run(None, {"observation": stacks})
@@ -212,7 +212,7 @@ def test_an_edited_network_is_exported_from_its_own_runs_copy(name, changes, mon
     ("name", "changes"),
     [
         ("dqn_jax", ('"play": Agent.play', '"play": lambda agent, seen: abs(agent.play(seen) - (seen[:, 0] > 0))')),
-        ("sac_continuous_jax", (SCALING, "shares = (1 - actions.reshape(-1, *space.shape) / 2) / 2")),
+        ("sac_continuous", (SCALING, "shares = (1 - actions.reshape(-1, *space.shape) / 2) / 2")),
     ],
 )
 def test_the_same_network_played_otherwise_is_exported_as_it_was_played(name, changes, monkeypatch):
@@ -220,7 +220,7 @@ def test_the_same_network_played_otherwise_is_exported_as_it_was_played(name, ch
 
 
 def test_a_bent_scaling_is_refused_even_where_the_policy_never_went(monkeypatch, capsys):
-    bent = ("sac_continuous_jax", (SCALING, f"{SCALING}\n    shares[abs(shares - 0.995) < 0.004] = 1"))
+    bent = ("sac_continuous", (SCALING, f"{SCALING}\n    shares[abs(shares - 0.995) < 0.004] = 1"))
     _, folder = run_of_copy(*bent, monkeypatch)
     assert "to_env_actions does more than scale" in refusal(capsys, folder)
     lone = (folder / "model.safetensors").rename("lone.safetensors")

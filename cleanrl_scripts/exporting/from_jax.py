@@ -76,7 +76,7 @@ def from_each_row(graph: Graph, equation: Any, operands: list[Value]) -> str:
     size = math.prod(shape)
     places = np.arange(size, dtype=np.int32).reshape(1, *shape)
     for_one = {"slice_sizes": (1, *params["slice_sizes"][1:]), "mode": params["mode"], "fill_value": size}
-    taken = jax.lax.gather(places, operands[1], params["dimension_numbers"], **for_one)
+    taken = jax.lax.gather(places, np.asarray(operands[1]), params["dimension_numbers"], **for_one)
     rows = graph("Reshape", operands[0], integers([-1, size]))
     return graph("Gather", rows, np.asarray(taken, np.int64)[0], axis=1)
 

@@ -71,14 +71,14 @@ class Opener:
             name = read_field(header, "script", str)
             read_field(header, "config", dict)
             is_own = is_signed(header)
-        copy, ours = copy_for(header, self.path.parent), None
+        copy, is_ours = copy_for(header, self.path.parent), False
         try:
             ours = stock_algorithm(name)
             model = read_model(ours, self.path)
+            is_ours = copy.source == ours.source if copy else model.is_from(ours)
             self.check_acting(ours, model, copy)
             return self.open_with(ours, model)
         except BadInput as error:
-            is_ours = ours is not None and copy is not None and copy.source == ours.source
             if is_ours or isinstance(error, NeedsFlags):
                 raise
             if not (copy and is_own):

@@ -10,6 +10,7 @@ import onnx
 
 from ..runtime.environments.actions import choices_of, from_joint, joint_space
 from ..runtime.environments.making import Environments, Spaces
+from ..runtime.errors import explaining
 from ..runtime.policies.normalizing import CLIP, Normalizer
 from ..runtime.policies.policy import Policy
 from .nodes import Graph, Port
@@ -99,8 +100,10 @@ def add_bounds(graph: Graph, played: str, to_env_actions: Callable, space: Any) 
     That function is NumPy, which no exporter traces. `checking.check_bounds` refuses one that is no such line.
     """
     size = math.prod(space.shape)
-    points = np.float32([-FAR, -1, 1, FAR])[:, None].repeat(size, 1)
-    far_below, start, end, far_above = np.reshape(to_env_actions(points, space), (4, size)).astype(np.float64)
+    points = np.array([-FAR, -1, 1, FAR], np.float32)[:, None].repeat(size, 1)
+    with explaining(f"the script's to_env_actions cannot be exported, since it fails on {points[:, 0].tolist()}"):
+        ends = np.reshape(to_env_actions(points, space), (4, size))
+    far_below, start, end, far_above = ends.astype(np.float64)
     actions = graph.cast(graph.reshape(played, size), np.float64)
     actions = graph("Where", graph("Equal", actions, actions), actions, 0.0)  # a NaN becomes 0, as in the scripts
     actions = graph("Add", graph("Mul", actions, (end - start) / 2), (start + end) / 2)
