@@ -4,7 +4,8 @@
 #     "flax>=0.12", "jax>=0.10", "optax>=0.2.6", "ale-py>=0.12.1", "gymnasium>=1.4", "numpy>=2",
 #     "pillow>=10", "safetensors>=0.8", "tensorboard>=2.20", "tyro>=1", "wandb>=0.22.1",
 #     # for the runtime
-#     "filelock>=3.13", "lz4>=4.3", "psutil>=5.9", "pydantic>=2.11", "tqdm>=4.66",
+#     "cloudpickle>=3", "filelock>=3.13", "imageio[ffmpeg]>=2.34", "lz4>=4.3", "psutil>=5.9",
+#     "pydantic>=2.11", "tqdm>=4.66",
 # ]
 # ///
 """DQN for Atari and other image observations.
@@ -22,6 +23,7 @@ import random
 import re
 import runpy
 import shutil
+import signal
 import sys
 import time
 from collections.abc import Callable, Sequence
@@ -599,7 +601,7 @@ ALONE = (
     "Running alone: no resume, evaluation, video, load_policy, action masks or other adapters. "
     "For those and their flags, run `pip install .` in a clone of cleanrl-scripts."
 )
-SECRET = r"(?i)pass(word|wd|phrase)|secret|credential|authoriz|token|(api|access|private).?key|:.*@"
+SECRET = r"(?i)pass(word|wd|phrase)|secret|credential|authoriz|token|(api|access|private|license).?key|:.*@"
 
 
 class Run:
@@ -619,6 +621,7 @@ class Run:
         source = "".join(linecache.getlines(declare.__code__.co_filename))
         self.header = {"format": 2, "script": declare()["name"], "config": config, "tags": tags}
         self.header["source_sha256"] = hashlib.sha256(source.encode()).hexdigest()
+        self.stopping = False
         self.wandb = None
         if args.track:
             import wandb
@@ -648,7 +651,14 @@ class Run:
             self.returns[index] = 0
         return range(first, min(self.global_step, self.horizon) + 1)
 
+    def stop(self, *_: object) -> None:
+        """The first Ctrl-C waits for the step to end: an update has donated the weights."""
+        self.stopping = True
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+
     def continues(self) -> bool:
+        if self.stopping:
+            raise KeyboardInterrupt
         step = self.global_step
         if step > 0 and (step % 1000 < len(self.returns) or step >= self.horizon):
             losses = {f"losses/{name}": float(value) for name, value in self.losses.items()}
@@ -699,6 +709,7 @@ def train_alone(args: Args) -> Path:
     agent, buffer = declared["agent"](args, *spaces), declared["buffer"](args, *spaces)
     run, status = Run(args, folder), "failed"
     run.save("running", agent)
+    handler = signal.signal(signal.SIGINT, run.stop)
     try:
         train(args, envs, agent, buffer, run)
         status = "finished"
@@ -706,6 +717,7 @@ def train_alone(args: Args) -> Path:
         status = "interrupted"
         raise
     finally:
+        signal.signal(signal.SIGINT, handler)
         if one_thread:
             del os.environ["PJRT_NPROC"]  # or programs started later would inherit it
         run.save(status, agent)
@@ -727,7 +739,9 @@ if __name__ == "__main__" and "__file__" in globals():  # in a notebook, call ma
     if runtime:
         runtime.run_command_line()
     else:
-        flags, unknown = tyro.cli(Args, return_unknown_args=True)
+        spelt = {"--action-masks": "--action-masks=True", "--no-action-masks": "--action-masks=False"}
+        words = [spelt.get(word, word) for word in sys.argv[1:]]  # tyro wants a value for that one
+        flags, unknown = tyro.cli(Args, args=words, return_unknown_args=True)
         if unknown:
             sys.exit(f"error: there is no {unknown[0].partition('=')[0]} here. {ALONE}")
         train_alone(flags)

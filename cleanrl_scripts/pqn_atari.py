@@ -3,7 +3,9 @@
 # dependencies = [
 #     "torch>=2.6", "ale-py>=0.12.1", "gymnasium>=1.4", "numpy>=2", "pillow>=10",
 #     "safetensors>=0.8", "tensorboard>=2.20", "tyro>=1", "wandb>=0.22.1",
-#     "filelock>=3.13", "psutil>=5.9", "pydantic>=2.11", "tqdm>=4.66",  # for the runtime
+#     # for the runtime
+#     "cloudpickle>=3", "filelock>=3.13", "imageio[ffmpeg]>=2.34", "psutil>=5.9", "pydantic>=2.11",
+#     "tqdm>=4.66",
 # ]
 # ///
 """PQN for Atari and other image observations.
@@ -484,7 +486,7 @@ ALONE = (
     "Running alone: no resume, evaluation, video, load_policy, action masks or other adapters. "
     "For those and their flags, run `pip install .` in a clone of cleanrl-scripts."
 )
-SECRET = r"(?i)pass(word|wd|phrase)|secret|credential|authoriz|token|(api|access|private).?key|:.*@"
+SECRET = r"(?i)pass(word|wd|phrase)|secret|credential|authoriz|token|(api|access|private|license).?key|:.*@"
 
 
 class Run:
@@ -601,7 +603,9 @@ if __name__ == "__main__" and "__file__" in globals():  # in a notebook, call ma
     if runtime:
         runtime.run_command_line()
     else:
-        flags, unknown = tyro.cli(Args, return_unknown_args=True)
+        spelt = {"--action-masks": "--action-masks=True", "--no-action-masks": "--action-masks=False"}
+        words = [spelt.get(word, word) for word in sys.argv[1:]]  # tyro wants a value for that one
+        flags, unknown = tyro.cli(Args, args=words, return_unknown_args=True)
         if unknown:
             sys.exit(f"error: there is no {unknown[0].partition('=')[0]} here. {ALONE}")
         train_alone(flags)
