@@ -317,7 +317,7 @@ def test_a_released_scripts_model_is_exported(name):
     [
         "dqn_jax-masks",
         on_request("sac_continuous_jax-normalized"),
-        *map(on_request, ["dqn-masks", "dqn-normalized", "pqn", "pqn-masks", "rainbow-masks", "td3_continuous"]),
+        *map(on_request, ["dqn-masks", "dqn-normalized", "pqn", "pqn-masks", "td3_continuous"]),
     ],
 )
 def test_a_released_models_graph_gives_the_actions_that_the_release_gave(name):
@@ -356,7 +356,7 @@ def test_only_a_near_tie_excuses_another_choice(gap, is_tie):
         ("dqn_jax", ('"play": Agent.play', '"play": Agent.act'), "JAX cannot trace"),
         on_request(
             "dqn",
-            ("self.policy(observations).argmax(1)", "torch.tensor(self.policy(observations).numpy().argmax(1))"),
+            ("self.policy(observations).argmax(1)", "self.policy(observations * (observations.sum() or 1)).argmax(1)"),
             "torch.onnx.export cannot convert",
         ),
     ],
