@@ -24,7 +24,7 @@ import re
 import runpy
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import closing
 from copy import deepcopy
 from dataclasses import dataclass
@@ -511,6 +511,15 @@ def explore(args: Args, agent: Agent, observations: np.ndarray, run: "Run") -> n
     return actions
 
 
+def sample_batches(args: Args, buffer: ReplayBuffer, count: int, run: "Run") -> Iterator[Batch]:
+    """Up to 8 are sampled at once, which saves the host time when the frames are on a GPU."""
+    for first in range(0, count, 8):
+        batches = min(8, count - first)
+        together = buffer.sample(args.batch_size, run.rng, next_frames=1, batches=batches)
+        for start in range(0, len(together.actions), args.batch_size):
+            yield Batch(*(array[start : start + args.batch_size] for array in together))
+
+
 def train(args: Args, envs: VectorEnv, agent: Agent, buffer: ReplayBuffer, run: "Run") -> None:
     # Environment i adds i to this seed. With --seed itself, runs would share environments.
     observations, _ = envs.reset(seed=int(run.rng.integers(2**30)))
@@ -523,13 +532,14 @@ def train(args: Args, envs: VectorEnv, agent: Agent, buffer: ReplayBuffer, run: 
         stepper.send(explore(args, agent, outcome.observations, run))  # played while we learn
         buffer.add(outcome)
 
-        for step in steps:  # one for each transition just made, so the schedule ignores --num-envs
-            if step <= args.learning_starts:
-                continue
+        # There is a step for each transition just made, so the schedule ignores --num-envs.
+        learning = [step for step in steps if step > args.learning_starts]
+        rounds = sum(step % args.train_frequency == 0 for step in learning)
+        batches = sample_batches(args, buffer, rounds * args.gradient_steps, run)
+        for step in learning:
             if step % args.train_frequency == 0:
                 for _ in range(args.gradient_steps):
-                    batch = buffer.sample(args.batch_size, run.rng, next_frames=1)
-                    run.losses |= agent.update(batch)
+                    run.losses |= agent.update(next(batches))
                     run.updates += 1
             if step % args.target_network_frequency == 0:
                 agent.sync_target()
