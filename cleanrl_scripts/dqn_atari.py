@@ -547,6 +547,10 @@ def train(args: Args, envs: VectorEnv, agent: Agent, buffer: ReplayBuffer, run: 
 
 
 # ======== The algorithm ends here. Below, it is handed to the runtime or run alone. ========
+# For speed: once glibc has freed a large block, it keeps smaller ones, such as batches, for reuse.
+np.empty(30_000_000, np.uint8)
+
+
 def declare() -> "Declaration":
     """All that the runtime knows of this script. runtime/declaration.py explains each key."""
     return {
@@ -602,6 +606,7 @@ class Run:
         self.header["source_sha256"] = hashlib.sha256(source.encode()).hexdigest()
         self.wandb = None
         if args.track:
+            os.environ.setdefault("WANDB_ERROR_REPORTING", "false")
             import wandb
 
             private = wandb.Settings(x_disable_meta=True, console="off")  # or it stores secrets

@@ -750,6 +750,7 @@ class Run:
         self.header["source_sha256"] = hashlib.sha256(source.encode()).hexdigest()
         self.wandb = None
         if args.track:
+            os.environ.setdefault("WANDB_ERROR_REPORTING", "false")
             import wandb
 
             private = wandb.Settings(x_disable_meta=True, console="off")  # or it stores secrets

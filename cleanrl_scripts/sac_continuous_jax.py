@@ -561,6 +561,7 @@ class Run:
         self.stopping = False
         self.wandb = None
         if args.track:
+            os.environ.setdefault("WANDB_ERROR_REPORTING", "false")
             import wandb
 
             private = wandb.Settings(x_disable_meta=True, console="off")  # or it stores secrets

@@ -174,3 +174,20 @@ def test_a_target_sync_carries_a_networks_statistics(name, monkeypatch):
     policy, target = (mine.runtime.framework.weights(calls[0][2], network) for network in ("policy", "target"))
     assert same_weights(policy, target)
     assert all(array.any() for key, array in target.items() if key.endswith("running_mean"))
+
+
+@pytest.mark.parametrize(
+    ("name", "old", "new"),
+    [
+        ("dqn", "self.policy(observations).argmax(1)", "self.policy(observations).argmin(1)"),
+        (
+            "sac_continuous",
+            "(1 - shares) * space.low + shares * space.high",
+            "shares * space.low + (1 - shares) * space.high",
+        ),
+    ],
+)
+def test_a_model_whose_outputs_become_other_actions_is_refused(name, old, new, capsys):
+    module = edited(name, old, new)
+    folder = module.main(module.Args(**tiny_flags(name)))
+    assert "mine.py" in exits(2, capsys, script(name).main, script(name).Args(eval=str(folder)))

@@ -9,7 +9,7 @@ from cleanrl_scripts.runtime.flags.secrets import hidden_value, without_secrets
 
 # These tell runs apart, or only say where their output goes.
 BOOKKEEPING = {"seed", "env_id", "exp_name", "tags", "runs_dir", "resume", "wandb_entity", "wandb_project_name"}
-BOOKKEEPING |= {"allow_changed_script", "render"}
+BOOKKEEPING |= {"allow_changed_script", "render", "upload_model", "hf_entity"}
 
 
 def literal(text: str) -> Any:

@@ -8,5 +8,6 @@
     frames        where a replay buffer keeps its images
     storage       a run's folder and files
     policies      playing a model
+    sharing       uploading a run to the Hugging Face Hub
     training      one run, from its flags to its last file
 """

@@ -15,7 +15,7 @@ from ..memory import check_memory
 from .images import LossWatch
 from .scores import OWN_RETURN
 from .single import OwnSpaces, converter_in
-from .workers import WORKER_BYTES, SendableInfo, WorkerDied, kill, settle_in
+from .workers import WORKER_BYTES, Portable, SendableInfo, WorkerDied, kill, settle_in
 
 DYING_S = 5  # how long after closing its pipe a worker may take to end
 
@@ -105,6 +105,7 @@ def vectorize(args: Flags, makers: Sequence[Callable[[], gym.Env]], **settings: 
         check_memory("a process for each environment", len(makers) * WORKER_BYTES, "drop --async-envs")
         parent = os.getpid(), "torch" in sys.modules
         makers = [partial(make_in_worker, make, *parent, args.seed, 2, index) for index, make in enumerate(makers)]
+        makers = [Portable(make) for make in makers]
         settings["context"] = "spawn"  # a fork can deadlock once JAX or torch has threads
     envs = EnvsInWorkers(makers, **settings) if args.async_envs else EnvsHere(makers, **settings)
     if not envs.call("has_wrapper_attr", "own_spaces")[0]:

@@ -49,7 +49,7 @@ class Environments:
             with making_atari(args):
                 return join()
         envs = join()
-        if is_ours(envs) and not args.score_wrapped_rewards:
+        if isinstance(envs.unwrapped, Joined) and not args.score_wrapped_rewards:
             return with_vector_tally(envs, envs.unwrapped.own_returns)
         return envs
 

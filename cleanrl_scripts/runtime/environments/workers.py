@@ -2,11 +2,16 @@
 
 import importlib
 import multiprocessing
+import operator
 import os
 import pickle
+import runpy
 import signal
 import threading
+from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import gymnasium as gym
@@ -21,6 +26,24 @@ class WorkerDied(RuntimeError):
     def __init__(self, whose: str, code: int | None) -> None:
         cause = f" ({signal.strsignal(-code)})" if code and code < 0 else ""
         super().__init__(f"the worker of {whose} died with exit code {code}{cause}")
+
+
+class ThisRuntime:
+    def __reduce__(self) -> tuple:
+        return runpy.run_path, (str(Path(__file__).parent.parent / "beside.py"),)
+
+
+@dataclass
+class Portable:
+    """A maker that a worker unpickles only after it has found this runtime, which need not be the installed one."""
+
+    make: Callable[[], gym.Env]
+
+    def __call__(self) -> gym.Env:
+        return self.make()
+
+    def __reduce__(self) -> tuple:
+        return operator.getitem, ((ThisRuntime(), self.make), 1)
 
 
 def end_with_parent() -> None:

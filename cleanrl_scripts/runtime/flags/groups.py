@@ -22,9 +22,7 @@ class VectorFlags:
 
 @dataclass(kw_only=True)
 class ImageFlags:
-    scale_images: bool | None = (
-        None  # scale uint8 images by their bounds too, and stop if images are lost; not on Atari
-    )
+    scale_images: bool | None = None  # scale uint8 images by their bounds too; stop if they are lost (not Atari)
 
 
 @dataclass(kw_only=True)
@@ -37,12 +35,15 @@ class RunFlags:
     eval_frequency: int = 0  # steps between evaluations, of which the best is kept as a model; 0 makes none
     stop_at_return: float | None = None  # finish once such an evaluation's mean return reaches this
     capture_video: bool = False  # record the evaluation
-    eval: str | None = None  # do not train: evaluate this model or run folder
+    eval: str | None = None  # do not train: evaluate this model, run folder or hf://USER/REPO
+    render: bool = False  # with --eval: play in a window
     resume: str | None = None  # carry on with this run folder
     init_from: str | None = None  # start from the weights in this model or run folder
     allow_changed_script: bool = False  # resume a run, or use an older model, that another version of the script made
     checkpoint_seconds: float = 1800.0  # time between checkpoints; 0 writes one only when the run is stopped
     keep_checkpoint: bool = False  # keep the replay buffer too when the run finishes
+    upload_model: bool = False  # upload the finished run to the Hugging Face Hub
+    hf_entity: str | None = None  # the organization to upload to; by default, the user who is logged in
 
 
 @dataclass(kw_only=True)

@@ -31,31 +31,44 @@ def inputs_for(space: gym.spaces.Box, mask_size: int, seed: str) -> np.ndarray:
 
 class Prover:
     def __init__(self, algorithm: Algorithm, args: Flags, agent: Any, spaces: tuple[Any, Any]) -> None:
-        self.algorithm, self.agent, self.space = algorithm, agent, spaces[0]
+        self.algorithm, self.agent, (self.space, self.action_space) = algorithm, agent, spaces
         self.mask_size = int(spaces[1].n) if args.action_masks else 0
         self.is_exact = algorithm.framework.is_on_cpu(agent) and not vars(args).get("bfloat16")
 
-    def outputs(self, seed: str) -> list[np.ndarray]:
+    def answers(self, seed: str) -> tuple[list[np.ndarray], list[int]]:
+        """Some of the network's outputs, with continuous actions among them; and discrete actions."""
         algorithm, framework = self.algorithm, self.algorithm.framework
         inputs = inputs_for(self.space, self.mask_size, seed)
         with framework.set_playing(self.agent, algorithm.networks):
             outputs = framework.call(algorithm.outputs, self.agent, inputs)
-            if algorithm.actions == "continuous":  # a discrete choice could turn on a rounding
-                outputs += framework.call(algorithm.play, self.agent, inputs)
+            (actions,) = framework.call(algorithm.play, self.agent, inputs)
+        choices = [] if algorithm.actions == "continuous" else actions.tolist()
+        if algorithm.to_env_actions:
+            outputs += [actions, algorithm.to_env_actions(actions, self.action_space)]
         flat = [np.ravel(output).astype(np.float64) for output in outputs]
-        return [output[np.linspace(0, len(output) - 1, min(len(output), KEPT)).astype(int)] for output in flat]
+        return [output[np.linspace(0, len(output) - 1, min(len(output), KEPT)).astype(int)] for output in flat], choices
 
     def proof(self) -> dict[str, Any] | None:
         """None for a network that does not repeat itself, whose model is left with the script's fingerprint."""
         seed = "inputs"
-        proof = {"seed": seed, "exact": self.is_exact, "outputs": [output.tolist() for output in self.outputs(seed)]}
+        outputs, choices = self.answers(seed)
+        proof = {
+            "seed": seed,
+            "exact": self.is_exact,
+            "outputs": [part.tolist() for part in outputs],
+            "actions": choices,
+        }
         return proof if self.confirms(proof) else None
 
     def confirms(self, proof: dict[str, Any]) -> bool:
-        theirs, ours = [np.array(output, np.float64) for output in proof["outputs"]], self.outputs(proof["seed"])
+        theirs = [np.array(output, np.float64) for output in proof["outputs"]]
+        ours, choices = self.answers(proof["seed"])
         if [output.shape for output in theirs] != [output.shape for output in ours]:
             return False
         share = EXACT if self.is_exact and proof["exact"] else ROUNDED
+        # One choice can turn on a rounding, and on a GPU several can.
+        if share == EXACT and sum(np.not_equal(choices, proof["actions"])) > len(SIZES) // 2:
+            return False
         for expected, found in zip(theirs, ours, strict=True):
             finite = np.append(expected[np.isfinite(expected)], [] if np.isfinite(expected).any() else [0])
             tolerance = share * (np.ptp(finite) + np.abs(finite).max() / 5) + 1e-6

@@ -41,7 +41,7 @@ class Videos:
     def __init__(self, folder: Path, name: str) -> None:
         self.folder, self.name, self.paths = folder / "videos", name, list[Path]()
         with explaining(f"cannot write videos to {folder}"):
-            self.folder.mkdir(exist_ok=True)
+            self.folder.mkdir(parents=True, exist_ok=True)
 
     @contextmanager
     def filming(self, env: gym.Env, episode: int) -> Iterator[Any]:

@@ -15,6 +15,7 @@ from ..frameworks.base import Arrays
 from .folder import replacing
 from .formats import MODEL, RECORD
 from .headers import Header, read_field, stored_args, was_made_alone
+from .hub import download, is_on_hub
 from .source import are_akin, copies_in, digest_of, fingerprint_of, read_source
 
 RECORD_FIELDS = {"status": Literal["running", "finished", "interrupted", "failed"], "tags": list[str], "wandb_id": str}
@@ -56,6 +57,8 @@ class Stored:
 
 
 def model_path(path: str | Path) -> Path:
+    if is_on_hub(path):
+        return download(str(path))
     path = Path(path).expanduser()
     return path / MODEL if path.is_dir() else path
 

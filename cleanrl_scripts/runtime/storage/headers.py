@@ -62,11 +62,13 @@ def stored_args(algorithm: Algorithm, header: Header, given: Flags = None) -> Fl
     flags = default_flags(algorithm.flags) | dict(vars(given) if given else {})
     hints, is_edited = get_type_hints(algorithm.flags), not lineage_of(fingerprint_of(algorithm))
     names = [field.name for field in fields(algorithm.flags) if field.init]
+    is_this_text = bool(algorithm.source) and header.get("source_sha256") == digest_of(algorithm.source)
     for name in names:
-        if name not in config and name in flags:
+        is_complete = is_this_text and name not in RUNTIME_FLAGS  # the runtime may have gained flags since
+        if name not in config and name in flags and not is_complete:
             if is_edited and name not in RUNTIME_FLAGS | {"cuda"}:
                 warn(f"the run was made without {as_flag(name)}, which is now {flags[name]}")
-        elif name not in flags or to_json(flags[name]) != config[name]:
+        elif name not in flags or name not in config or to_json(flags[name]) != config[name]:
             flags[name] = read_field(config, name, hints[name])
     flags["action_masks"] = bool(flags["action_masks"])  # alone, a script leaves it undecided
     return algorithm.flags(**{name: flags[name] for name in names})

@@ -17,6 +17,7 @@ from .trust import approve, flags_with_code, is_trusted
 # What may change on a resume. None of these changes what has been learnt.
 RESUME_FLAGS = {"total_timesteps", "checkpoint_seconds", "keep_checkpoint"}
 RESUME_FLAGS |= {"eval_frequency", "eval_max_steps", "stop_at_return"}
+RESUME_FLAGS |= {"upload_model", "hf_entity"}
 RESUME_FLAGS |= {"cuda", "bfloat16", "compress_frames", "gpu_buffer"}
 Command = Callable[[Mapping[str, Any]], str]  # from flags to what the user has to type
 

@@ -2,10 +2,12 @@
 
 import json
 import os
+import re
 import shutil
 import sys
 from collections.abc import Callable, Collection
 from contextlib import ExitStack, closing
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -21,8 +23,12 @@ from ..flags.secrets import hiding_secrets
 from ..policies.evaluation import Evaluation
 from ..policies.loading import policy_from
 from ..policies.videos import Videos, try_video
+from ..policies.window import Window
+from ..sharing.upload import repo_for, upload
 from ..storage.files import Stored
 from ..storage.formats import MODEL
+from ..storage.hub import is_on_hub
+from ..storage.opening import secret_flags
 from .building import build
 from .job import Job, settle
 from .tracking import Tracker
@@ -37,15 +43,20 @@ def warn_of_an_idle_gpu(algorithm: Algorithm, args: Flags, device: str) -> None:
 
 def evaluate_model(job: Job, model: Stored, stack: ExitStack) -> Path:
     args, folder, videos, tracker = job.args, model.path.parent, None, Tracker()
-    env = stack.enter_context(closing(Environments(job.algorithm).for_evaluation(args)))
-    policy = policy_from(job.algorithm, args, model, env)
+    if is_on_hub(args.eval):  # videos do not belong in the client's cache
+        folder = job.start / args.runs_dir / re.sub("[:/]+", "__", args.eval)
+    with_frames = replace(args, capture_video=args.capture_video or args.render)
+    env = stack.enter_context(closing(Environments(job.algorithm).for_evaluation(with_frames)))
+    policy, has_limit = policy_from(job.algorithm, args, model, env), has_step_limit(env)
     if args.capture_video:
         try_video(env)
         prefix = "" if model.path.name == MODEL else f"{model.path.stem}-"
         videos = Videos(folder, f"{prefix}seed{args.seed}")
     if args.track:
         tracker.start_for_evaluation(args, job.start, f"{folder.name}/{model.path.stem}", stack)
-    scores = Evaluation(args, env, policy, has_step_limit(env), videos).play()
+    if args.render:
+        env = Window(env, args.env_id, stack)
+    scores = Evaluation(args, env, policy, has_limit, videos).play()
     mean = float(np.mean(scores.returns))
     tracker.log(0, {"eval/mean_return": mean})
     tracker.log_videos(0, videos.paths if videos else [])
@@ -53,11 +64,30 @@ def evaluate_model(job: Job, model: Stored, stack: ExitStack) -> Path:
     return job.shown(folder)
 
 
+def share(job: Job, folder: Path, repo: str) -> None:
+    try:
+        say(f"uploaded to {upload(job.algorithm, job.args, folder, repo)}")
+    except Exception as error:
+        flags = {"resume": str(folder), "upload_model": True} | secret_flags(job.args)
+        again = job.algorithm.command(flags | ({"hf_entity": job.args.hf_entity} if job.args.hf_entity else {}))
+        fail(f"cannot upload ({type(error).__name__}: {error})\nThe run is safe. Upload it again with: {again}", 1)
+
+
 def run_job(job: Job, train: Callable) -> Path:
-    algorithm, args = job.algorithm, job.args
-    if job.has_finished():
+    args, has_finished = job.args, job.has_finished()
+    is_shared = args.upload_model and not args.eval and (not has_finished or "upload_model" in job.chosen)
+    with refusing_bad_input():
+        repo = repo_for(job.algorithm, args) if is_shared else None
+    if has_finished:
         say(f"{args.resume} has finished already; a larger --total-timesteps extends it")
-        return Path(args.resume)
+    folder = Path(args.resume) if has_finished else train_or_evaluate(job, train)
+    if repo:
+        share(job, folder, repo)
+    return folder
+
+
+def train_or_evaluate(job: Job, train: Callable) -> Path:
+    algorithm, args = job.algorithm, job.args
     if str(job.start) not in sys.path and (":" in args.env_id or args.wrappers):
         sys.path.append(str(job.start))  # now, since an environment may change the current folder
     with ExitStack() as stack:
@@ -81,7 +111,7 @@ def run_job(job: Job, train: Callable) -> Path:
 def run_script(algorithm: Algorithm, args: Flags, given: Collection[str], train: Callable | None = None) -> Path:
     """Every error leaves through here, without its secrets."""
     try:
-        with hiding_secrets([str(args.env_kwargs), *args.wrappers]), refusing_bad_input():
+        with hiding_secrets([str(args.env_kwargs), *map(str, args.wrappers or ())]), refusing_bad_input():
             job = settle(algorithm, args, given)
         with hiding_secrets([job.args.env_kwargs, *job.args.wrappers]):  # now with those that were stored or handed
             return run_job(job, train or algorithm.train)

@@ -12,7 +12,9 @@ from ..flags.ranges import check_flags, check_texts
 from ..flags.secrets import HIDDEN
 from ..flags.values import chosen_flags
 from ..storage.files import Stored, read_model, read_record
+from ..storage.hub import is_on_hub
 from ..storage.opening import check_resumable, check_same_script, lacks_secrets, opened_args, with_handed_secrets
+from ..storage.trust import is_signed
 
 
 @dataclass(frozen=True)
@@ -26,7 +28,8 @@ class Job:
 
     def shown(self, path: Path) -> Path:
         """A path as the user would type it."""
-        typed = self.args.resume or self.args.eval or self.args.runs_dir
+        typed = self.args.resume or self.args.eval
+        typed = typed if typed and not is_on_hub(typed) else self.args.runs_dir
         return path if os.path.isabs(typed) else path.relative_to(self.start)
 
     def has_finished(self) -> bool:
@@ -41,7 +44,9 @@ def with_home(args: Flags) -> Flags:
     """A shell leaves the ~ in `--runs-dir=~/runs` alone."""
     paths = {"runs_dir": args.runs_dir, "eval": args.eval, "resume": args.resume, "init_from": args.init_from}
     args = replace(args, **{name: os.path.expanduser(path) for name, path in paths.items() if path is not None})
-    return replace(args, init_from=args.init_from and os.path.abspath(args.init_from))  # a resume may start elsewhere
+    if args.init_from and not is_on_hub(args.init_from):
+        return replace(args, init_from=os.path.abspath(args.init_from))  # a resume may start elsewhere
+    return args
 
 
 def with_source_flags(algorithm: Algorithm, args: Flags, chosen: Collection[str], source: Stored) -> Flags:
@@ -67,24 +72,36 @@ def warn_of_idle_flags(algorithm: Algorithm, args: Flags) -> None:
         warn("nothing will be learned: --total-timesteps is below one rollout, --num-steps times --num-envs")
 
 
+def check_command(args: Flags) -> None:
+    if args.eval is not None and args.resume is not None:
+        raise BadInput("--eval and --resume exclude each other; give one")
+    if args.eval is not None and args.eval_episodes == 0:
+        raise BadInput("--eval needs --eval-episodes of 1 or more")
+    if args.eval is not None and args.upload_model:
+        raise BadInput("--eval uploads nothing; --resume RUN --upload-model uploads a finished run")
+    if args.eval is None and args.render:
+        raise BadInput("--render shows an evaluation; give it with --eval RUN")
+    if is_on_hub(args.resume):
+        raise BadInput("the Hub holds no checkpoint to resume; --init-from starts a new run from the model")
+
+
 def settle(algorithm: Algorithm, args: Flags, given: Collection[str]) -> Job:
     check_texts(args)
     args = with_home(args)
     chosen, stored, source = chosen_flags(args, given), None, None
-    if args.eval is not None and args.resume is not None:
-        raise BadInput("--eval and --resume exclude each other; give one")
+    check_command(args)
     if args.eval is not None:
-        if args.eval_episodes == 0:
-            raise BadInput("--eval needs --eval-episodes of 1 or more")
         stored = read_model(algorithm, args.eval, given=args)
         episodes = stored.args.eval_episodes or args.eval_episodes
-        for_this_call = {"capture_video": False, "track": False, "eval_episodes": episodes}
+        for_this_call = {"capture_video": False, "track": False, "render": False, "eval_episodes": episodes}
         stored = replace(stored, args=replace(stored.args, **for_this_call))
         args = opened_args(stored, chosen, algorithm.command)
     elif args.resume is not None:
         stored = read_record(algorithm, args.resume, given=args)
         if not args.allow_changed_script:
             check_same_script(algorithm, stored, f"the run in {args.resume}")
+        if not is_signed(stored.header):  # someone else's file does not decide what is published
+            stored = replace(stored, args=replace(stored.args, upload_model=False, hf_entity=None))
         args = opened_args(stored, chosen, algorithm.command)
         check_resumable(stored.args, args)
     else:

@@ -1,0 +1,1 @@
+"""--upload-model: a finished run on the Hugging Face Hub."""
