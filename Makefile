@@ -1,4 +1,5 @@
-PYTHON ?= python3
+# Python 3.12 and later get a JAX that is much faster on a CPU.
+PYTHON ?= $(shell for name in python3.12 python3.13 python3.14 python3; do $$name -c "import ensurepip" 2>/dev/null && echo $$name && break; done)
 BIN := .venv/bin
 INSTALLED := .venv/installed
 QUICK := $(patsubst %,tests/test_%.py,script_text declaration ranges buffers dqn rainbow)

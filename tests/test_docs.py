@@ -13,18 +13,18 @@ from pathlib import Path
 
 import pytest
 import torch
-import tyro
-from harness import ALL, ROOT, record, scalars, script, short
+from harness import ALL, ROOT, record, script
 
 from benchmark.baselines import sb3
 from cleanrl_scripts import export_onnx
+from cleanrl_scripts.runtime.flags.parsing import parse_command_line
 
 pytestmark = pytest.mark.usefixtures("cwd")
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 NOT_OURS = {"pip", "cleanrl_utils.benchmark", "openrlbenchmark.rlops"}
 EXAMPLES = ("minigrid:", "minatar_envs:", "highway_env:", "gymnasium_robotics:")
-OWN_TOOLS = ["bundle", "export_onnx"]
-LAUNCH = r"(?:python|uv run) (?:-m (?:cleanrl_scripts\.)?([\w.]+)|(?:cleanrl_scripts/)?((?:short/)?\w+)\.py)(.*)"
+OWN_TOOLS = ["export_onnx"]
+LAUNCH = r"(?:python|uv run) (?:-m (?:cleanrl_scripts\.)?([\w.]+)|(?:cleanrl_scripts/)?(\w+)\.py)(.*)"
 TUTORIAL = ROOT / "docs" / "tutorial.md"
 
 
@@ -54,17 +54,17 @@ def test_no_command_escapes_these_tests():
     for page in set(PAGES) - {TUTORIAL}:
         for line in "".join(blocks(page, "sh|bash")).replace("\\\n", " ").splitlines():
             assert not re.search(r"\b(python3?|uv run) ", line) or re.search(LAUNCH, line), f"{page.name}: {line}"
-    names = {name for name, _ in COMMANDS if not name.startswith(("benchmark.", "short/"))}
+    names = {name for name, _ in COMMANDS if not name.startswith("benchmark.")}
     assert names == {*ALL, *OWN_TOOLS}
 
 
 @pytest.mark.parametrize(("name", "flags"), [command for command in COMMANDS if command[0] in ALL])
 def test_a_scripts_command_runs_with_a_tiny_budget(name, flags, monkeypatch, capsys):
     monkeypatch.setenv("SDL_VIDEODRIVER", "dummy")
-    monkeypatch.setattr(script(name), "EVAL_STEP_LIMIT", 5)
     Path("my_envs.py").write_text(blocks(ROOT / "docs" / "environments.md", "python")[0])
     words = shlex.split(flags.replace("$RUN", str(cartpole_run())) if "$RUN" in flags else flags)
-    args = script(name).parse_command_line(script(name).Args, words)[0]
+    args = parse_command_line(script(name).Args, words)[0]
+    args = replace(args, upload_model=False)  # test_hub.py has the stand-in for that
     args = replace(args, env_id="CartPole-v1") if args.init_from else args  # as in $RUN
     if args.env_id.startswith(EXAMPLES):
         pytest.importorskip(args.env_id.split(":")[0].removesuffix("_envs"), reason="needs the examples extra")
@@ -81,7 +81,7 @@ def test_a_scripts_command_runs_with_a_tiny_budget(name, flags, monkeypatch, cap
         tiny |= {"train_frequency": 5, "gradient_steps": 1}
         if "pqn" in name:
             tiny = {"num_envs": 1, "total_timesteps": 40, "num_steps": 20, "num_minibatches": 1, "update_epochs": 1}
-        assert record(script(name).main(replace(args, **tiny, eval_episodes=1)))["updates"] == 2
+        assert record(script(name).main(replace(args, **tiny, eval_episodes=1, eval_max_steps=5)))["updates"] == 2
 
 
 @pytest.mark.parametrize(
@@ -97,15 +97,10 @@ def test_a_tool_accepts_its_commands_flags(name, flags, monkeypatch):
         sb3.new_run(options.script, options.flags)
 
 
-@pytest.mark.parametrize(("name", "flags"), [command for command in COMMANDS if command[0].startswith("short/")])
-def test_a_short_script_accepts_its_commands_flags(name, flags):
-    module = short(name.removeprefix("short/"))
-    assert tyro.cli(module.Args, args=shlex.split(flags)) != module.Args()
-
-
-def test_the_readme_quotes_the_short_script():
-    source = Path(short("dqn").__file__).read_text()
-    quotes = blocks(ROOT / "README.md", "python")
+@pytest.mark.parametrize("page", ["README.md", "docs/architecture.md"])
+def test_a_page_quotes_the_script_as_it_is(page):
+    source = Path(script("dqn").__file__).read_text()
+    quotes = blocks(ROOT / page, "python")
     assert quotes and all(part in source for quote in quotes for part in quote.split("\n\n\n"))
 
 
@@ -134,17 +129,14 @@ def test_a_users_own_loop_plays_the_game_that_was_trained_on(monkeypatch, capsys
 def test_the_corridor_goes_from_training_to_onnx(capsys):
     page = ROOT / "docs" / "deploying.md"
     Path("my_envs.py").write_text(blocks(ROOT / "docs" / "environments.md", "python")[0])
-    training, export, tuning = (shlex.split(block.replace("\\\n", " ")) for block in blocks(page, "sh"))
-    folder = script("dqn").main(*script("dqn").parse_command_line(script("dqn").Args, training[2:]))
+    training, export, tuning, *_ = (shlex.split(block.replace("\\\n", " ")) for block in blocks(page, "sh"))
+    folder = script("dqn").main(*parse_command_line(script("dqn").Args, training[2:]))
     assert record(folder)["stop_reason"]
     assert export_onnx.main([word.replace("$RUN", str(folder)) for word in export[3:]]) == 0
     exec(blocks(page, "python")[0], {})
     assert capsys.readouterr().out.endswith("[1 1 1 1]\n")
     words = [word.replace("$RUN", str(folder)).replace("20000", "100") for word in tuning[2:]]
-    assert (
-        record(script("dqn").main(*script("dqn").parse_command_line(script("dqn").Args, words)))["eval_returns"][0]
-        == -4
-    )
+    assert record(script("dqn").main(*parse_command_line(script("dqn").Args, words)))["eval_returns"][0] == -4
 
 
 @pytest.mark.slow
@@ -154,7 +146,7 @@ def test_the_tutorial_leads_to_double_dqn_and_a_verdict(cwd, monkeypatch):
         subprocess.run(["bash", "-ec", text], check=True, env=os.environ | {"PATH": path, "PYTHONPATH": str(ROOT)})
 
     (cwd / "cleanrl_scripts").symlink_to(ROOT / "cleanrl_scripts")
-    copy, *steps = blocks(TUTORIAL, "sh")
+    _, copy, *steps = blocks(TUTORIAL, "sh")
     shell(copy)
     lines = blocks(TUTORIAL, "diff")[0].splitlines(keepends=True)
     old, new = ("".join(line[1:] for line in lines if line[0] in marks) for marks in (" -", " +"))
@@ -172,6 +164,5 @@ def test_the_tutorial_leads_to_double_dqn_and_a_verdict(cwd, monkeypatch):
     verdicts = json.loads(Path("figures/double-dqn.json").read_text())["verdicts"]
     assert [(len(entry["baseline_values"]), len(entry["candidate_values"])) for entry in verdicts] == [(1, 1)] * 2
     assert Path("figures/double-dqn.html").exists()
-    (full,), (brief,) = Path("full-runs").iterdir(), Path("runs").glob("*double_dqn__1__*")
-    assert (record(full)["global_step"], len(record(full)["eval_returns"])) == (1600, 10)
-    assert scalars(full)["losses/td_loss"][:1] == scalars(brief)["losses/td_loss"]
+    (folder,) = Path("runs").glob("*double_dqn__1__*")
+    assert (record(folder)["global_step"], len(record(folder)["eval_returns"])) == (1600, 10)
