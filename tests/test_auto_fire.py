@@ -5,7 +5,7 @@ import gymnasium as gym
 import numpy as np
 import pytest
 import torch
-from harness import PIXEL, PQN, each, record, resume, scalars, script, spy, tiny_args, train
+from harness import PIXEL, PQN, each, record, resume, scalars, script, spy, tiny_args, train, weights
 from stable_baselines3.common.atari_wrappers import MaxAndSkipEnv, WarpFrame
 
 from cleanrl_scripts.runtime.environments.atari import AtariGame
@@ -143,3 +143,15 @@ def test_frames_rewards_and_lives_are_stable_baselines3s_but_for_pooling_in_grey
         assert (rewards[0], info["lives"][0]) == (reward, their_info["lives"])
         assert np.mean(stacks[0, -1] != frame[..., 0]) < 0.02
         assert np.array_equal(stacks[0, -1], cv2.resize(grey.step(action)[0], (84, 84), interpolation=cv2.INTER_AREA))
+
+
+def test_rainbow_keeps_the_papers_support_on_atari_and_follows_the_returns_of_other_images():
+    flags = {"total_timesteps": 120, "screen_size": (12, 12), "eval_episodes": 0}
+
+    def ends(toy=None, **more):
+        return weights(train("rainbow_atari", toy, **flags, **more))["support"][[0, -1]].tolist()
+
+    assert ends(env_id="Breakout-v5", num_envs=1) == [-10, 10]
+    assert ends(env_id="Breakout-v5", num_envs=1, v_max=20.0) == [-10, 20]
+    low, high = ends({"reward": 300.0})  # five steps of it
+    assert low == 0 and 1470 < high < 3000
