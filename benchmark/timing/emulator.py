@@ -1,4 +1,4 @@
-"""Races a pixel script's loop, without its networks, against the bare emulator."""
+"""Races a pixel script's loop, without its networks, against the bare emulator, and shows what the host spends."""
 
 import argparse
 import importlib
@@ -6,8 +6,6 @@ import itertools
 import statistics
 import tempfile
 import time
-from contextlib import redirect_stdout
-from io import StringIO
 from typing import Any
 
 import numpy as np
@@ -15,32 +13,11 @@ import numpy as np
 from ..common.cli import require
 from ..common.machine import cores, processor
 from ..common.tables import Table
+from .host import Place, host_cost, run_without_networks
 from .memory import SCRIPTS
 from .standins import StandIn
 
-
-def without_networks(script: Any, agent: Any) -> StandIn:
-    """The agent, but it only moves its inputs to the device, and computes nothing."""
-    rng = np.random.default_rng(0)
-
-    def to_torch(*arrays: Any) -> None:
-        for array in arrays:  # torch shares memory with NumPy on a CPU, so a copy stands in for the transfer
-            agent.to_device(array.copy() if agent.device.type == "cpu" else array)
-
-    # A JAX script hands its arrays to a jitted function, which takes them much faster than device_put does.
-    transfer = script.jax.jit(lambda *_: 0, keep_unused=True) if hasattr(script, "jax") else to_torch
-
-    def act(observations: np.ndarray) -> np.ndarray:
-        transfer(observations)
-        return rng.integers(agent.num_actions, size=len(observations))
-
-    def update(batch: Any, *_: Any) -> Any:
-        transfer(*batch)
-        if hasattr(batch, "weights"):  # Prioritized replay wants each sample's loss back.
-            return script.torch.from_numpy(rng.random(len(batch.weights))), {}
-        return {}
-
-    return StandIn(agent, act=act, update=update, sync_target=lambda: None)
+PLACES: dict[Place, str] = {"plain": "on the host", "device": "on the device"}
 
 
 def time_blocks(script: Any, args: Any, block: int) -> list[tuple[float, float]]:
@@ -65,29 +42,55 @@ def time_blocks(script: Any, args: Any, block: int) -> list[tuple[float, float]]
             stamps[:] = [time.perf_counter()]
         return run.continues()
 
-    def train(args: Any, envs: Any, agent: Any, buffer: Any, run: Any) -> None:
-        free = without_networks(script, agent)
-        script.train(args, envs, free, buffer, StandIn(run, continues=lambda: timed(run)))
+    def loop(envs: Any, run: Any, _: Any) -> tuple[Any, StandIn]:
+        return envs, StandIn(run, continues=lambda: timed(run))
 
-    with redirect_stdout(StringIO()):
-        script.main(args, train=train)
+    run_without_networks(script, args, "device", loop)
     return rates
 
 
-def emulator(options: argparse.Namespace) -> int:
-    require("torch,jax", "torch", "flax")
+def make_args(script: Any, num_envs: int, runs_dir: str, learning_starts: int, total_timesteps: int) -> Any:
+    return script.Args(
+        num_envs=num_envs,
+        learning_starts=learning_starts,
+        total_timesteps=total_timesteps,
+        exploration_fraction=0.0,
+        runs_dir=runs_dir,
+        eval_episodes=0,
+        save_model=False,
+        compress_frames=True,  # the run's own buffer stays empty, so it should take no room on a GPU
+    )
+
+
+def race_table(options: argparse.Namespace, runs_dir: str) -> Table:
     steps, rows = options.blocks * (options.block_size + 1) * options.num_envs, []
     phases = {"before learning": steps - 1, "sampling and transferring": 3 * options.num_envs}
     for name, (phase, learning_starts) in itertools.product(SCRIPTS, phases.items()):
         script = importlib.import_module(f"cleanrl_scripts.{name}")
-        with tempfile.TemporaryDirectory() as runs_dir:
-            flags = {"total_timesteps": steps, "learning_starts": learning_starts, "exploration_fraction": 0.0}
-            flags["compress_frames"] = False  # as on a GPU
-            args = script.Args(num_envs=options.num_envs, runs_dir=runs_dir, eval_episodes=0, **flags)
-            rates = time_blocks(script, args, options.block_size)
+        args = make_args(script, options.num_envs, runs_dir, learning_starts, steps)
+        rates = time_blocks(script, args, options.block_size)
         loop, bare = map(statistics.harmonic_mean, zip(*rates, strict=True))
         low, _, high = statistics.quantiles(ours / theirs for ours, theirs in rates)
         rows.append([name, phase, f"{loop:,.0f}", f"{bare:,.0f}", f"{loop / bare:.0%}", f"{low:.0%} to {high:.0%}"])
-    print(Table("", ["Script", "Phase", "Steps a second", "Bare", "Ratio", "Quartiles"], rows).markdown())
+    return Table("", ["Script", "Phase", "Steps a second", "Bare", "Ratio", "Quartiles"], rows)
+
+
+def host_table(options: argparse.Namespace, runs_dir: str) -> Table:
+    filled = max(options.filled, 3 * options.num_envs)
+    steps, rows = filled + (options.blocks * options.block_size + 1) * options.num_envs, []
+    for name, place in itertools.product(SCRIPTS, PLACES):
+        script = importlib.import_module(f"cleanrl_scripts.{name}")
+        cost = host_cost(script, make_args(script, options.num_envs, runs_dir, filled, steps), place)
+        megabytes = [f"{size / 1e6:.2f}" for size in (cost.bytes_to_act, cost.bytes_to_learn)]
+        rows.append([name, PLACES[place], f"{cost.seconds * 1e3:.2f}", *megabytes, f"{cost.arrays_to_learn:.0f}"])
+    columns = ["Script", "Frames", "Host's ms a vector step", "MB to act", "MB to learn", "Arrays to learn"]
+    return Table("", columns, rows)
+
+
+def emulator(options: argparse.Namespace) -> int:
+    require("torch,jax", "torch", "flax")
+    with tempfile.TemporaryDirectory() as runs_dir:
+        for make_table in (race_table, host_table):
+            print(make_table(options, runs_dir).markdown(), flush=True)
     print(f"On {len(cores())} cores of {processor()}.")
     return 0
