@@ -4,7 +4,7 @@ BIN := .venv/bin
 INSTALLED := .venv/installed
 QUICK := $(patsubst %,tests/test_%.py,script_text declaration ranges buffers dqn rainbow)
 
-.PHONY: demo test quick lint docs
+.PHONY: demo test quick gpu lineages lint docs
 
 demo: $(INSTALLED)
 	$(BIN)/python tools/demo.py
@@ -14,6 +14,13 @@ test: lint docs
 
 quick: $(INSTALLED)
 	$(BIN)/pytest --numprocesses 2 -m "not slow and not on_request" $(QUICK)
+
+gpu: $(INSTALLED)
+	TEST_ON_GPU=1 $(BIN)/pytest --numprocesses 4 tests/test_gpu.py tests/test_gpu_buffer.py
+	$(BIN)/python -m benchmark.speed --scripts dqn_atari dqn_atari_jax rainbow_atari --turns 3 --seconds 1
+
+lineages: $(INSTALLED)
+	$(BIN)/python tools/lineages.py
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

@@ -409,6 +409,7 @@ def train_alone(args: Args) -> Path:
     np.random.seed(args.seed)
     torch.manual_seed(args.seed)
     torch.set_flush_denormal(True)  # for speed: Adam's moments decay to where CPUs crawl
+    np.empty(30_000_000, np.uint8)  # for speed: after freeing this, glibc keeps smaller blocks
     declared = declare()
     if "one_thread" in declared and declared["one_thread"](args):
         torch.set_num_threads(int(os.environ.get("OMP_NUM_THREADS", 1)))

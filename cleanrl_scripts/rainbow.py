@@ -148,24 +148,25 @@ class SumTree:
         return self.nodes[2**self.depth + slots]
 
     def __setitem__(self, slots: np.ndarray, priorities: np.ndarray | float) -> None:
-        children = self.nodes.reshape(-1, 2)  # row i holds those of node i
-        path = 2**self.depth + slots
-        self.nodes[path] = priorities
-        for _ in range(self.depth):
-            path //= 2
-            left, right = children.take(path, 0).T
-            self.nodes[path] = left + right  # summed afresh, so that rounding errors never build up
+        leaves = 2**self.depth + slots
+        self.nodes[leaves] = priorities
+        paths = leaves >> np.arange(self.depth + 1)[:, None]  # (levels, slots), up to the root
+        sums = self.nodes[leaves]
+        for siblings, parents in zip(paths[:-1] ^ 1, paths[1:], strict=True):
+            sums += self.nodes[siblings]  # summed afresh, so that rounding errors never build up
+            self.nodes[parents] = sums
 
     def find(self, shares: np.ndarray) -> np.ndarray:
         """The slots at which the running sum of priorities passes these shares of the total."""
-        children = self.nodes.reshape(-1, 2)
+        left_children, right_children = self.nodes[0::2], self.nodes[1::2]
         masses = shares * self.nodes[1]
         path = np.ones(len(shares), np.int64)
         for _ in range(self.depth):
-            left, right = children.take(path, 0).T
-            go_right = (masses >= left) & (right > 0)  # rounding must not lead into an empty branch
-            masses = masses - left * go_right
-            path = 2 * path + go_right
+            left = left_children[path]
+            # Rounding must not lead into an empty branch.
+            go_right = np.logical_and(masses >= left, right_children[path])
+            masses -= left * go_right
+            path += path + go_right
         return path - 2**self.depth
 
 
@@ -812,6 +813,7 @@ def train_alone(args: Args) -> Path:
     np.random.seed(args.seed)
     torch.manual_seed(args.seed)
     torch.set_flush_denormal(True)  # for speed: Adam's moments decay to where CPUs crawl
+    np.empty(30_000_000, np.uint8)  # for speed: after freeing this, glibc keeps smaller blocks
     declared = declare()
     if "one_thread" in declared and declared["one_thread"](args):
         torch.set_num_threads(int(os.environ.get("OMP_NUM_THREADS", 1)))

@@ -895,10 +895,6 @@ def train(args: Args, envs: VectorEnv, agent: Agent, buffer: ReplayBuffer, run: 
 
 
 # ======== The algorithm ends here. Below, it is handed to the runtime or run alone. ========
-# For speed: once glibc has freed a large block, it keeps smaller ones, such as batches, for reuse.
-np.empty(30_000_000, np.uint8)
-
-
 def declare() -> "Declaration":
     """All that the runtime knows of this script. runtime/declaration.py explains each key."""
     return {
@@ -1024,6 +1020,7 @@ def train_alone(args: Args) -> Path:
     np.random.seed(args.seed)
     torch.manual_seed(args.seed)
     torch.set_flush_denormal(True)  # for speed: Adam's moments decay to where CPUs crawl
+    np.empty(30_000_000, np.uint8)  # for speed: after freeing this, glibc keeps smaller blocks
     declared = declare()
     if "one_thread" in declared and declared["one_thread"](args):
         torch.set_num_threads(int(os.environ.get("OMP_NUM_THREADS", 1)))

@@ -19,6 +19,7 @@ os.environ.pop("WANDB_TAGS", None)
 
 if signal.getsignal(signal.SIGHUP) == signal.SIG_IGN:  # Under nohup. Scripts would inherit that, but not a handler.
     signal.signal(signal.SIGHUP, lambda *_: None)
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell ignores it for a job in the background
 
 
 def pytest_runtest_setup(item):

@@ -1,6 +1,5 @@
 """A finished run keeps its learner, from which --resume and --init-from go on."""
 
-import shutil
 from pathlib import Path
 
 import numpy as np
@@ -20,7 +19,6 @@ from harness import (
     script,
     spy,
     train,
-    weights,
 )
 from stored_runs import arrays_in
 
@@ -122,16 +120,3 @@ def test_a_resume_leaves_an_optimizers_count_where_torch_keeps_it(kind, options,
     framework.set_state(fresh, framework.get_state(stored))
     state = fresh.state[far_weight]
     assert (state["step"].device.type, state["exp_avg"].device.type) == (device, "meta")
-
-
-@pytest.mark.parametrize("name", ["sac_continuous", "td3_continuous"])
-def test_a_policy_is_held_still_while_fresh_critics_learn(name, monkeypatch):
-    monkeypatch.setattr("cleanrl_scripts.runtime.training.warm_start.HELD_UPDATES", 15)
-    source = train(name)
-    alone = shutil.copy(source / "model.safetensors", "alone.safetensors")
-    folder = train(name, init_from=alone, keep_checkpoint=True)
-    assert record(folder)["updates"] == 10 and same_weights(weights(folder), weights(source))
-    resume(name, folder, total_timesteps=240)
-    assert record(folder)["updates"] == 14 and same_weights(weights(folder), weights(source))
-    resume(name, folder, total_timesteps=300)
-    assert not same_weights(weights(folder), weights(source))

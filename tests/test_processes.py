@@ -188,7 +188,7 @@ def test_any_signal_at_a_random_moment_resumes_to_the_right_count(name, stops):
 @pytest.mark.parametrize("full_at", ["run.json", "model.safetensors", "checkpoint.npz"])
 def test_a_full_disk_leaves_the_last_checkpoint_whole(full_at, capsys):
     """The limit on a file's size makes writes fail part-way, as a full disk does."""
-    folder = train("dqn", {"lengths": [1]}, keep_checkpoint=True)
+    folder = train("dqn", {"lengths": [1]}, keep_checkpoint=True, hidden_sizes=(128, 128))  # larger than run.json
     before = (folder / "checkpoint.npz").read_bytes()
     limit = (folder / full_at).stat().st_size - 100
     limits = resource.getrlimit(resource.RLIMIT_FSIZE)

@@ -138,6 +138,7 @@ def test_the_inline_metadata_lists_all_that_the_script_and_its_runtime_import(na
     # The runtime imports these only for the scripts that need them, which test_processes.py shows.
     unused = FRAMEWORK_PACKAGES["torch" if "jax" in name else "jax"]
     unused = unused | (set() if name in PIXEL else {"ale-py"}) | (set() if name in REPLAYING_PIXELS else {"lz4"})
+    unused = unused | {"huggingface-hub", "huggingface_hub", "pygame", "pygame-ce"}  # for flags that name their extra
     own = imported_packages(source(name))
     assert declared == own | (runtime_packages() - unused)
     assert own & unused == set()

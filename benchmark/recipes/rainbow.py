@@ -6,7 +6,8 @@ from ..common.tables import Table
 from .study import Arm, Study, describe, each_seed, evaluation, mean_and_std, run_recipe
 
 SHARED = "--num-envs 8 --total-timesteps 100000"
-SUPPORTS = {"CartPole-v1": "", "Acrobot-v1": "--v-min -100 --v-max 0", "MountainCar-v0": "--v-min -100 --v-max 0"}
+SUPPORTS = {"CartPole-v1": "--v-min 0 --v-max 100"}
+SUPPORTS |= dict.fromkeys(["Acrobot-v1", "MountainCar-v0"], "--v-min -100 --v-max 0")
 PARTS = {
     "all": [
         Arm("dqn", "cleanrl_scripts.dqn", dict.fromkeys(SUPPORTS, SHARED), 5),

@@ -1,6 +1,7 @@
 """Races our scripts against their peers, and tabulates the result."""
 
 import argparse
+import shutil
 import statistics
 import sys
 from collections.abc import Sequence
@@ -43,6 +44,10 @@ VARIANTS: dict[str, list[Variant]] = {
     "dqn_atari": [("pqn_atari", {}), ("dqn_atari", {"compress_frames": False}), ("dqn_atari", {"bfloat16": True})],
     "rainbow_atari": [("rainbow_atari", {"bfloat16": True})],
 }
+# With a GPU, each script that has a buffer of frames also meets itself with those on the host.
+if shutil.which("nvidia-smi"):
+    for script in ("dqn_atari", "dqn_atari_jax", "rainbow_atari"):
+        VARIANTS.setdefault(script, []).append((script, {"gpu_buffer": False}))
 SCRIPTS = [*(script for task in TASKS for script in task.scripts), "pqn", "pqn_atari"]
 
 

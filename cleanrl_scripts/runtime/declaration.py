@@ -43,7 +43,8 @@ class Declaration(TypedDict):
     # (args, observation_space, action_space). Under --compile a torch agent also gets `compile_loss=torch.compile`.
     agent: Callable[..., Any]
     # (args, observation_space, action_space). A replay buffer of images also gets `make_frames`, which is called as
-    # np.zeros is. Without a buffer, `train` gets None.
+    # np.zeros is, and `load_frames(*stacks)`, which turns what indexing that array gave into frames.
+    # Without a buffer, `train` gets None.
     buffer: NotRequired[Callable[..., Any]]
     # "replay" needs the flags buffer_size, batch_size and learning_starts; "rollouts" num_steps and num_minibatches.
     learns_from: NotRequired[Literal["replay", "rollouts"]]

@@ -63,5 +63,11 @@ def chosen_flags(args: Flags, given: Collection[str]) -> dict[str, Any]:
     return {name: getattr(args, name) for name in settable if name in changed or name not in untyped}
 
 
+def is_implied(args: Flags, name: str) -> bool:
+    """Whether a flag has the value that it would have if it alone had been left out."""
+    defaults = default_flags(args)
+    return name in defaults and name not in changed_flags(replace(args, **{name: defaults[name]}), args)
+
+
 def with_settings(args: Flags, **settings: Any) -> Flags:
     return replace(args, env_kwargs=json.dumps(json.loads(args.env_kwargs) | settings))

@@ -29,7 +29,7 @@ from .resuming import reopen
 from .run import Run
 from .signals import Signals
 from .stopping import rescue
-from .warm_start import hold_policy_for_fresh_networks, start_from
+from .warm_start import start_from
 
 
 @dataclass(frozen=True)
@@ -74,8 +74,6 @@ def load_stored(job: Job, trial: Trial, run: Run, stack: ExitStack) -> None:
     if args.init_from and run.global_step == 0:
         source = job.source or read_model(algorithm, args.init_from, args)
         run.record["init_from"] = start_from(source, run)
-    if args.init_from:
-        hold_policy_for_fresh_networks(run)
 
 
 def build(job: Job, trial: Trial, device: str, stack: ExitStack) -> Training:

@@ -10,7 +10,7 @@ from ..errors import BadInput, warn
 from ..flags.groups import Flags
 from ..flags.ranges import check_flags, check_texts
 from ..flags.secrets import HIDDEN
-from ..flags.values import chosen_flags
+from ..flags.values import chosen_flags, is_implied
 from ..storage.files import Stored, read_model, read_record
 from ..storage.hub import is_on_hub
 from ..storage.opening import check_resumable, check_same_script, lacks_secrets, opened_args, with_handed_secrets
@@ -49,17 +49,16 @@ def with_home(args: Flags) -> Flags:
     return args
 
 
-def with_source_flags(algorithm: Algorithm, args: Flags, chosen: Collection[str], source: Stored) -> Flags:
+def with_source_flags(algorithm: Algorithm, args: Flags, given: Collection[str], source: Stored) -> Flags:
     """The source's weights fit only inputs like its own, and the script may start differently from good weights."""
-    changes = {name: value for name, value in algorithm.warm_start(args).items() if name not in chosen}
-    if "action_masks" not in chosen:
-        changes["action_masks"] = source.args.action_masks
+    defaults = {**algorithm.warm_start(args), "action_masks": source.args.action_masks}
     if algorithm.images:
-        changes |= {} if "scale_images" in chosen else {"scale_images": source.args.scale_images}
-    elif source.args.normalize_observations:
-        changes["normalize_observations"] = True
-    elif args.normalize_observations:
-        raise BadInput(f"{args.init_from} was trained on raw observations; drop --normalize-observations")
+        defaults["scale_images"] = source.args.scale_images
+    changes = {name: value for name, value in defaults.items() if name not in given and is_implied(args, name)}
+    if not algorithm.images:
+        if args.normalize_observations and not source.args.normalize_observations:
+            raise BadInput(f"{args.init_from} was trained on raw observations; drop --normalize-observations")
+        changes["normalize_observations"] = source.args.normalize_observations
     return replace(args, **changes)
 
 
@@ -110,7 +109,7 @@ def settle(algorithm: Algorithm, args: Flags, given: Collection[str]) -> Job:
             raise BadInput(f"{HIDDEN} stands for a secret that was not stored; give the real value in its place")
         if args.init_from:
             source = read_model(algorithm, args.init_from, given=args)
-            args = with_source_flags(algorithm, args, chosen, source)
+            args = with_source_flags(algorithm, args, given, source)
     args = check_flags(args, algorithm.ranges)
     if not args.eval:
         warn_of_idle_flags(algorithm, args)

@@ -54,7 +54,6 @@ class Run:
         self.own_returns: dict[int, float] = {}  # where the environments note those that wrappers have changed
         self.record: dict[str, Any] = {}
         self.evaluation: Callable[[], bool] | None = None  # says whether the goal is reached
-        self.between_steps: Callable[[], None] | None = None  # comes before any evaluation or checkpoint
         self.evaluated = 0  # the step of the last one
         self.minds_scale = not learner.algorithm.images and not learner.normalizer
         self.stored_rng: dict[str, Any] | None = None  # a checkpoint's, until the loop has started
@@ -101,8 +100,6 @@ class Run:
         self.signals.work()
         if self.stored_rng:
             self.rng.bit_generator.state, self.stored_rng = self.stored_rng, None
-        if self.between_steps:
-            self.between_steps()
         self.consistent, self.runtime_s = True, time.monotonic() - self.clock_zero
         step, remain = self.global_step, self.global_step < self.args.total_timesteps
         if self.evaluation and step // self.args.eval_frequency > self.evaluated // self.args.eval_frequency:

@@ -15,8 +15,6 @@ from ..storage.formats import BEST_MODEL, CHECKPOINT, LEARNER, MODEL
 from ..storage.hub import is_on_hub
 from .run import Run
 
-HELD_UPDATES = 10_000
-
 
 def learner_beside(model: Path) -> Path | None:
     """Only for a model under its own name: any other may have been put there from elsewhere."""
@@ -58,28 +56,10 @@ def start_from(source: Stored, run: Run) -> dict[str, Any]:
         load_networks(learner, beside, others)
     elif others:
         problem = f"starting afresh, since no {LEARNER} lies beside the model: {', '.join(others)}"
-        say(f"{problem}. The policy is held still for their first {HELD_UPDATES:,} updates")
+        say(f"{problem}. The policy gets worse until they have learnt; start from the run's folder if you have it")
     for network, target in algorithm.networks.items():
         if target:
             framework.load_weights(agent, framework.weights(agent, network), target)
     parts = ["policy", *(others if beside else [])]
     origin = run.args.init_from if is_on_hub(run.args.init_from) else str(path)
-    held = HELD_UPDATES if others and not beside else 0
-    return {"path": origin, "sha256": hashlib.sha256(path.read_bytes()).hexdigest(), "parts": parts, "held": held}
-
-
-def hold_policy_for_fresh_networks(run: Run) -> None:
-    """A fresh critic's gradients would undo a good actor. So its weights are put back, until the critic has learnt."""
-    algorithm, agent = run.learner.algorithm, run.learner.agent
-    held = run.record.get("init_from", {}).get("held", 0)
-    if run.updates >= held:
-        return
-    weights = {name: array.copy() for name, array in algorithm.framework.weights(agent).items()}
-
-    def put_back() -> None:
-        for network in filter(None, ["policy", algorithm.networks["policy"]]):
-            algorithm.framework.load_weights(agent, weights, network)
-        if run.updates >= held:
-            run.between_steps = None
-
-    run.between_steps = put_back
+    return {"path": origin, "sha256": hashlib.sha256(path.read_bytes()).hexdigest(), "parts": parts}
