@@ -16,12 +16,15 @@ import traceback
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import replace
+from inspect import isclass, isfunction
 from pathlib import Path
 from typing import Any, BinaryIO
 
 import cloudpickle
 import gymnasium as gym
 import psutil
+from gymnasium.envs.registration import EnvSpec
 
 from ..errors import explaining
 from ..flags.groups import Flags
@@ -72,13 +75,25 @@ def named_in_main(args: Flags) -> dict[str, Any]:
     return {name: value for name, value in vars(sys.modules["__main__"]).items() if name in names}
 
 
+def by_name(spec: EnvSpec, script_module: str) -> EnvSpec:
+    """So that the worker imports an environment's module only if it makes that environment."""
+    maker = spec.entry_point
+    if not (isclass(maker) or isfunction(maker)) or maker.__module__ in ("__main__", script_module):
+        return spec
+    if getattr(sys.modules.get(maker.__module__), maker.__name__, None) is not maker:
+        return spec
+    return replace(spec, entry_point=f"{maker.__module__}:{maker.__name__}")
+
+
 def pack(make: Callable[[Flags], gym.Env], args: Flags) -> bytes:
     """With every id that is registered here, since one environment may make another."""
     specs = {}
     with sending_by_value(type(args).__module__):
         for env_id, spec in gym.registry.items():
             try:
-                specs[env_id] = cloudpickle.dumps(spec)
+                specs[env_id] = cloudpickle.dumps(
+                    spec if env_id == args.env_id else by_name(spec, type(args).__module__)
+                )
             except Exception:
                 if env_id == args.env_id:
                     raise
