@@ -284,6 +284,7 @@ class Agent:
         self._q_values = jax.jit(network.apply)
         self._play = jax.jit(play)
         # The state is donated, so that it is updated in place.
+        self._update = jax.jit(update, donate_argnums=0)
         self._update_all = jax.jit(update_all, donate_argnums=0)
         self._sync = jax.jit(sync, donate_argnums=0)
 
@@ -300,7 +301,13 @@ class Agent:
         """For speed, many updates in one call: one for each entry of `syncs`, which counts the
         target syncs that follow it. They share out `batch`, and the last one's losses come back.
         """
-        self.state, losses = self._update_all(self.state, pack(batch), np.array(syncs, np.int32))
+        if len(syncs) > 1:
+            counts = np.array(syncs, np.int32)
+            self.state, losses = self._update_all(self.state, pack(batch), counts)
+        else:
+            self.state, losses = self._update(self.state, pack(batch))
+            for _ in range(syncs[0]):
+                self.sync_target()
         return losses  # left on the device: reading them would make the host wait
 
     def sync_target(self) -> None:
@@ -333,7 +340,14 @@ def explore(args: Args, agent: Agent, observations: np.ndarray, run: "Run") -> n
 UPDATES_PER_CALL = 256  # at most, since their batches all take memory at once
 
 
+def is_small(args: Args) -> bool:
+    """Whether an update is too little work to share among a CPU's threads."""
+    return args.batch_size * max(args.hidden_sizes, default=0) ** 2 < 4e6
+
+
 def train(args: Args, envs: VectorEnv, agent: Agent, buffer: ReplayBuffer, run: "Run") -> None:
+    on_gpu = args.cuda and jax.default_backend() != "cpu"
+    group_size = UPDATES_PER_CALL if on_gpu or is_small(args) else 1  # threads crawl in XLA's loops
     first_action = cast(Discrete, envs.single_action_space).start
     # Environment i adds i to this seed. With --seed itself, runs would share environments.
     observations, _ = envs.reset(seed=int(run.rng.integers(2**30)))
@@ -360,8 +374,8 @@ def train(args: Args, envs: VectorEnv, agent: Agent, buffer: ReplayBuffer, run: 
                 else:
                     agent.sync_target()
                 run.target_updates += 1
-        for first in range(0, len(syncs), UPDATES_PER_CALL):
-            group = syncs[first : first + UPDATES_PER_CALL]
+        for first in range(0, len(syncs), group_size):
+            group = syncs[first : first + group_size]
             batches = buffer.sample(len(group) * args.batch_size, run.rng)
             run.losses |= agent.update(batches, group)
             run.updates += len(group)
@@ -387,7 +401,7 @@ def declare() -> "Declaration":
         "networks": {"policy": "target"},
         "normalized": ["act", "update.observations", "update.next_observations"],
         "warm_start": lambda args: {"start_e": args.end_e},
-        "one_thread": lambda args: args.batch_size * max(args.hidden_sizes, default=0) ** 2 < 4e6,
+        "one_thread": is_small,
         "relatives": {"continuous": "sac_continuous_jax.py", "images": "dqn_atari_jax.py"},
     }
 

@@ -28,9 +28,9 @@ class Joined(gym.vector.VectorEnv):
 
     def _add_info(self, vector_infos: dict[str, Any], env_info: dict[str, Any], env_num: int) -> dict[str, Any]:
         """Gymnasium merges each `info` into arrays, and raises where types or shapes differ. We skip those."""
-        env_info.pop(OWN_RETURN, None)
         if not env_info:
             return vector_infos
+        env_info.pop(OWN_RETURN, None)
         if OWN_RETURN in env_info.get("final_info", ()):
             self.own_returns[env_num] = env_info["final_info"].pop(OWN_RETURN)
         try:
