@@ -4,6 +4,7 @@ A layout is a tree of {"kind": ..., "parts": {name: layout}}. Loading fills in a
 other constants need not be stored, and objects that share a tensor go on sharing it.
 """
 
+import io
 import random
 import re
 from collections import deque
@@ -37,7 +38,8 @@ def get_state(algorithm: Algorithm, value: Any) -> dict[str, Any] | None:
         return {"state": value.getstate()}
     if hasattr(value, "state_dict") and hasattr(value, "load_state_dict"):
         return dict(value.state_dict())
-    is_plain = type(value).__new__ is object.__new__ or type(value).__name__ == "SimpleNamespace"
+    is_plain = type(value).__new__ is object.__new__ and not isinstance(value, io.IOBase)  # as of 3.12, files pass that
+    is_plain = is_plain or type(value).__name__ == "SimpleNamespace"
     slots = [name for kind in type(value).__mro__ for name in getattr(kind, "__slots__", ()) if name[:2] != "__"]
     if is_plain and (slots or hasattr(value, "__dict__")):
         return {name: getattr(value, name) for name in slots if hasattr(value, name)} | getattr(value, "__dict__", {})
