@@ -77,12 +77,13 @@ def named_in_main(args: Flags) -> dict[str, Any]:
 
 def by_name(spec: EnvSpec, script_module: str) -> EnvSpec:
     """So that the worker imports an environment's module only if it makes that environment."""
-    maker = spec.entry_point
+    maker: Any = spec.entry_point
     if not (isclass(maker) or isfunction(maker)) or maker.__module__ in ("__main__", script_module):
         return spec
-    if getattr(sys.modules.get(maker.__module__), maker.__name__, None) is not maker:
+    module, name = maker.__module__, maker.__name__
+    if getattr(sys.modules.get(module), name, None) is not maker:
         return spec
-    return replace(spec, entry_point=f"{maker.__module__}:{maker.__name__}")
+    return replace(spec, entry_point=f"{module}:{name}")
 
 
 def pack(make: Callable[[Flags], gym.Env], args: Flags) -> bytes:
