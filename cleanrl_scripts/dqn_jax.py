@@ -51,7 +51,7 @@ if BESIDE.exists():
     runpy.run_path(str(BESIDE))  # a runtime beside this file goes before an installed one
 try:
     from cleanrl_scripts.runtime.script import Declaration, Script
-    from cleanrl_scripts.runtime.script import FlatJaxFlags as RuntimeFlags
+    from cleanrl_scripts.runtime.script import ReplayFlatJaxFlags as RuntimeFlags
 except ModuleNotFoundError as error:
     if error.name != "cleanrl_scripts":
         raise
@@ -142,8 +142,9 @@ class ReplayBuffer:
         self.rewards = np.zeros(shape, np.float32)
         self.next_observations = np.zeros(shape + observation_space.shape, np.float32)
         self.terminated = np.zeros(shape, bool)
+        self.idle = np.zeros(shape, bool)  # no transition: the simulator spent the step on a reset
 
-    def add(self, transitions: Batch[np.ndarray]) -> None:
+    def add(self, transitions: Batch[np.ndarray], idle: np.ndarray | bool = False) -> None:
         """Store one transition of each environment."""
         row = self.added % self.rows
         self.observations[row] = transitions.observations
@@ -151,12 +152,17 @@ class ReplayBuffer:
         self.rewards[row] = transitions.rewards
         self.next_observations[row] = transitions.next_observations
         self.terminated[row] = transitions.terminated
+        self.idle[row] = idle
         self.added += 1
 
     def sample(self, batch_size: int, rng: np.random.Generator) -> Batch[np.ndarray]:
         num_envs = self.rewards.shape[1]
         stored = min(self.added, self.rows) * num_envs
-        rows, envs = np.divmod(rng.integers(stored, size=batch_size), num_envs)
+        slots = rng.integers(stored, size=batch_size)
+        while np.count_nonzero(self.idle.take(slots)):
+            missed = self.idle.take(slots)
+            slots[missed] = rng.integers(stored, size=missed.sum())
+        rows, envs = np.divmod(slots, num_envs)
         return Batch(
             self.observations[rows, envs],
             self.actions[rows, envs],
@@ -359,7 +365,7 @@ def train(args: Args, envs: VectorEnv, agent: Agent, buffer: ReplayBuffer, run: 
         for index in ended.nonzero()[0]:  # these already show their next episode
             next_observations[index] = info["final_obs"][index]
         steps = run.advance(rewards, ended, observations, next_observations)
-        buffer.add(Batch(observations, actions, rewards, next_observations, terminated))
+        buffer.add(Batch(observations, actions, rewards, next_observations, terminated), run.idle)
         observations = shown
 
         syncs: list[int] = []  # for each update that is due, the target syncs that follow it
@@ -395,7 +401,9 @@ def declare() -> "Declaration":
         "agent": Agent,
         "buffer": ReplayBuffer,
         "learns_from": "replay",
+        "demonstrate": lambda buffer, step: buffer.add(Batch(*step[:5])),
         "train": train,
+        "skips_idle": True,
         "play": Agent.play,
         "outputs": Agent.q_values,
         "networks": {"policy": "target"},
@@ -424,6 +432,7 @@ class Run:
         self.losses: dict[str, jax.Array] = {}
         self.charts: dict[str, float] = {}
         self.returns = np.zeros(args.num_envs)
+        self.idle = np.zeros(args.num_envs, bool)  # only --vectorize has steps that just reset
         settings = json.loads(args.env_kwargs)
         hidden = {key: "<secret>" for key in settings if re.search(SECRET, f"{key}{settings[key]}")}
         config = vars(args) | {"env_kwargs": json.dumps(settings | hidden)}

@@ -706,6 +706,7 @@ def declare() -> "Declaration":
         "buffer": ReplayBuffer,
         "learns_from": "replay",
         "train": train,
+        "skips_idle": True,
         "play": Agent.play,
         "outputs": lambda agent, observations: agent.policy(observations),
         "networks": {"policy": "target"},
@@ -742,6 +743,7 @@ class Run:
         self.losses: dict[str, Tensor] = {}
         self.charts: dict[str, float] = {}
         self.returns = np.zeros(args.num_envs)
+        self.idle = np.zeros(args.num_envs, bool)  # only --vectorize has steps that just reset
         settings = json.loads(args.env_kwargs)
         hidden = {key: "<secret>" for key in settings if re.search(SECRET, f"{key}{settings[key]}")}
         config = vars(args) | {"env_kwargs": json.dumps(settings | hidden)}

@@ -29,6 +29,8 @@ PQN, TD3 = ["pqn", "pqn_atari"], ["td3_continuous"]
 RELEASED = DQN + RAINBOW + SAC
 REPLAYING, CONTINUOUS = RELEASED + TD3, SAC + TD3
 ALL = REPLAYING + PQN
+KIN = ["sac_her", "sac_pixels", "xqc_continuous", "pqn_recurrent"]  # each has a file of tests for itself
+EVERY = ALL + KIN
 PIXEL = [name for name in ALL if "atari" in name]
 REPLAYING_PIXELS = [name for name in PIXEL if name in REPLAYING]
 FLAT = [name for name in ALL if name not in PIXEL]
@@ -98,8 +100,8 @@ def alone(name, module_name="alone"):
 def tiny_flags(name, toy=None, **flags):
     """Flags for a run of about a second on the toy environment; `toy` holds that environment's settings."""
     spaces = {
-        "observation": [36, 36] if name in PIXEL else "vector",
-        "action": "box" if name in CONTINUOUS else "discrete",
+        "observation": [36, 36] if name in [*PIXEL, "sac_pixels"] else "vector",
+        "action": "box" if name.startswith(("sac", "td3", "xqc")) else "discrete",
     }
     defaults = {
         "env_id": "toy_envs:Toy-v0",
@@ -108,7 +110,7 @@ def tiny_flags(name, toy=None, **flags):
         "total_timesteps": 200,
         "learning_starts": 100,
         "train_frequency": 10,
-        "target_network_frequency": 2 if name in SAC else 30,
+        "target_network_frequency": 2 if name.startswith(("sac", "xqc")) else 30,
         "buffer_size": 1000,
         "batch_size": 8,
         "num_steps": 5,

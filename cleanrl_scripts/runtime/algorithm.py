@@ -10,7 +10,7 @@ from typing import Any, Literal, get_args, get_origin, get_type_hints
 import gymnasium as gym
 import numpy as np
 
-from .declaration import VERSION, Declaration, Images
+from .declaration import VERSION, Declaration, Demonstrated, Images
 from .flags.groups import Flags, RunFlags
 from .frameworks.base import Framework
 
@@ -45,7 +45,9 @@ class Algorithm:
     agent: Callable[..., Any]
     buffer: Callable[..., Any] | None = None
     learns_from: str | None = None
+    demonstrate: Callable[[Any, Demonstrated], None] | None = None
     train: Callable[..., None]
+    skips_idle: bool = False
     play: Callable[[Any, Any], Any]
     outputs: Callable[[Any, Any], Any]
     networks: Mapping[str, str | None]

@@ -5,7 +5,7 @@ run's folder holds a copy of its script, which must go on resuming that run unde
 """
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, Literal, NotRequired, TypedDict
+from typing import Any, Literal, NamedTuple, NotRequired, TypedDict
 
 import gymnasium as gym
 import numpy as np
@@ -17,9 +17,22 @@ class Images(TypedDict):
     """For a script that takes images. Its flags include screen_size, frame_stack, grayscale and auto_fire."""
 
     stack: Callable[[Any, gym.Env], gym.Env]  # (args, env): an environment of uint8 images as one of frame stacks
-    atari_game: Callable[[str], str | None]  # the ROM behind an id, for which `join_envs` makes ALE's own vector
-    auto_fire: type  # the class of that vector under --auto-fire
-    eval_epsilon: float  # the share of random actions when Atari is evaluated
+    # A script that plays Atari has these three. Its `join_envs` also takes `make_atari(args, game)`, for EnvPool's.
+    atari_game: NotRequired[Callable[[str], str | None]]  # the ROM behind an id, for which it makes ALE's own vector
+    auto_fire: NotRequired[type]  # the class of that vector under --auto-fire
+    eval_epsilon: NotRequired[float]  # the share of random actions when Atari is evaluated
+
+
+class Demonstrated(NamedTuple):
+    """One step of a demonstration, as the loop would have had it from a vector of one environment."""
+
+    observations: np.ndarray
+    actions: np.ndarray  # as the agent gives them
+    rewards: np.ndarray
+    next_observations: np.ndarray
+    terminated: np.ndarray
+    ended: np.ndarray
+    info: dict[str, Any]  # of that environment, not of the vector
 
 
 class Declaration(TypedDict):
@@ -48,7 +61,13 @@ class Declaration(TypedDict):
     buffer: NotRequired[Callable[..., Any]]
     # "replay" needs the flags buffer_size, batch_size and learning_starts; "rollouts" num_steps and num_minibatches.
     learns_from: NotRequired[Literal["replay", "rollouts"]]
+    # (buffer, step): store a step of --demonstrations. The buffer is made for them, with one environment and room for
+    # all. The loop then gets a buffer whose `sample(batch_size, rng, ...)` joins a NamedTuple of arrays from each.
+    demonstrate: NotRequired[Callable[[Any, Demonstrated], None]]
     train: Callable[..., None]  # (args, envs, agent, buffer, run)
+    # Some simulators spend a step on a reset. An episode's last step then shows its final observation, and the next
+    # step, which `run.advance` marks in `run.idle`, only shows the new episode. True if `train` learns nothing from it.
+    skips_idle: NotRequired[bool]
     # (agent, observations): the actions without exploration, from the framework's arrays to the framework's arrays.
     play: Callable[[Any, Any], Any]
     # (agent, observations): what the policy network gives for them without noise, such as Q-values: one of the

@@ -15,6 +15,8 @@ from .flags.groups import (
     FlatJaxFlags,
     FlatTorchFlags,
     PixelTorchFlags,
+    ReplayFlatJaxFlags,
+    ReplayFlatTorchFlags,
     ReplayPixelJaxFlags,
     ReplayPixelTorchFlags,
 )
@@ -31,6 +33,8 @@ __all__ = [
     "FlatJaxFlags",
     "FlatTorchFlags",
     "PixelTorchFlags",
+    "ReplayFlatJaxFlags",
+    "ReplayFlatTorchFlags",
     "ReplayPixelJaxFlags",
     "ReplayPixelTorchFlags",
     "Script",

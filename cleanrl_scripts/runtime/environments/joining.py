@@ -1,5 +1,6 @@
 """Joining environments into a vector, in this process or in one process each."""
 
+import math
 import os
 import sys
 import time
@@ -13,6 +14,7 @@ import gymnasium as gym
 from ..flags.groups import Flags
 from ..memory import check_memory
 from .images import LossWatch
+from .notes import Notes, success_in
 from .scores import OWN_RETURN
 from .single import OwnSpaces, converter_in
 from .workers import WORKER_BYTES, Portable, SendableInfo, WorkerDied, kill, settle_in
@@ -24,15 +26,16 @@ class Joined(gym.vector.VectorEnv):
     """What our vector environments add to Gymnasium's."""
 
     own_spaces: OwnSpaces
-    own_returns: dict[int, float]  # of the episodes that have just ended, where wrappers change the rewards
+    notes: Notes
 
     def _add_info(self, vector_infos: dict[str, Any], env_info: dict[str, Any], env_num: int) -> dict[str, Any]:
         """Gymnasium merges each `info` into arrays, and raises where types or shapes differ. We skip those."""
         if not env_info:
             return vector_infos
         env_info.pop(OWN_RETURN, None)
-        if OWN_RETURN in env_info.get("final_info", ()):
-            self.own_returns[env_num] = env_info["final_info"].pop(OWN_RETURN)
+        if "final_obs" in env_info and "final_info" in env_info:
+            self.notes.own_returns[env_num] = env_info["final_info"].pop(OWN_RETURN, math.nan)
+            self.notes.successes[env_num] = success_in(env_info["final_info"])
         try:
             return super()._add_info(vector_infos, env_info, env_num)
         except Exception:
@@ -111,7 +114,7 @@ def vectorize(args: Flags, makers: Sequence[Callable[[], gym.Env]], **settings: 
     if not envs.call("has_wrapper_attr", "own_spaces")[0]:
         close_envs(envs)
         raise TypeError("join_envs must make its environments with `make_one`, or wrappers and checks miss them")
-    envs.own_spaces, envs.own_returns = envs.get_attr("own_spaces")[0], {}
+    envs.own_spaces, envs.notes = envs.get_attr("own_spaces")[0], Notes(envs.num_envs)
     return envs
 
 

@@ -41,7 +41,8 @@ class Environments:
         return EnvMaker(algorithm.make_env, stack, algorithm.actions == "continuous", algorithm.relatives)
 
     def atari_game(self, args: Flags) -> str | None:
-        return self.algorithm.images["atari_game"](args.env_id) if self.algorithm.images else None
+        images = self.algorithm.images
+        return images["atari_game"](args.env_id) if images and "atari_game" in images else None
 
     def for_training(self, args: Flags) -> gym.vector.VectorEnv:
         join = partial(self.algorithm.join_envs, args, self.maker.for_training, partial(vectorize, args))
@@ -50,7 +51,7 @@ class Environments:
                 return join()
         envs = join()
         if isinstance(envs.unwrapped, Joined) and not args.score_wrapped_rewards:
-            return with_vector_tally(envs, envs.unwrapped.own_returns)
+            return with_vector_tally(envs, envs.unwrapped.notes.own_returns)
         return envs
 
     def for_evaluation(self, args: Flags) -> gym.Env:

@@ -49,7 +49,7 @@ class OwnReturn(Unlisted):
 class VectorTally(gym.vector.VectorWrapper):
     """Beneath the vector wrappers of a script's `join_envs`: notes each episode's return in `own_returns`."""
 
-    def __init__(self, envs: gym.vector.VectorEnv, own_returns: dict[int, float]) -> None:
+    def __init__(self, envs: gym.vector.VectorEnv, own_returns: np.ndarray) -> None:
         super().__init__(envs)
         self.own_returns, self.totals = own_returns, np.zeros(envs.num_envs)
 
@@ -60,9 +60,10 @@ class VectorTally(gym.vector.VectorWrapper):
     def step(self, actions: Any) -> Any:
         observations, rewards, terminated, truncated, info = self.env.step(actions)
         self.totals += rewards
-        for index in np.flatnonzero(terminated | truncated).tolist():
-            self.own_returns.setdefault(index, float(self.totals[index]))  # a single one's tally lies deeper
-            self.totals[index] = 0
+        ended = terminated | truncated
+        unnoted = ended & np.isnan(self.own_returns)  # another tally may lie deeper
+        self.own_returns[unnoted] = self.totals[unnoted]
+        self.totals[ended] = 0
         return observations, rewards, terminated, truncated, info
 
 
@@ -96,7 +97,7 @@ def with_tally(env: gym.Env, will_be_wrapped: bool) -> tuple[gym.Env, Tally | No
     return env, None
 
 
-def with_vector_tally(envs: Any, own_returns: dict[int, float]) -> gym.vector.VectorEnv:
+def with_vector_tally(envs: Any, own_returns: np.ndarray) -> gym.vector.VectorEnv:
     if envs is not envs.unwrapped:
         innermost = envs
         while innermost.env is not envs.unwrapped:

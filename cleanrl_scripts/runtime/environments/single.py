@@ -82,9 +82,13 @@ class EnvMaker:
             env.close()
             raise BadInput(problem)
         if self.stack:
-            env = ToBytes(env, strict=args.scale_images is not False)
+            env = self.as_bytes(args, env)
             env = ShowObservations(env) if render and not renders else env
         return env
+
+    def as_bytes(self, args: Flags, env: gym.Env) -> gym.Env:
+        """What the script's `stack` takes."""
+        return ToBytes(env, strict=args.scale_images is not False)
 
     def for_playing(self, args: Flags, env: gym.Env) -> gym.Env:
         """A checked environment as a policy takes it: the policy joins actions and stacks vectors itself."""

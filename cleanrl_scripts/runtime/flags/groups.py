@@ -1,13 +1,15 @@
 """The flags that the runtime adds. A script's `Args` inherits one of the classes at the end."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 Flags = Any  # each script has its own dataclass of flags
 
 
 @dataclass(kw_only=True)
 class EnvironmentFlags:
+    # copies of a single environment, the id's vector_entry_point, or EnvPool; auto takes the first that the id has
+    vectorize: Literal["auto", "single", "native", "envpool"] = "auto"
     wrappers: tuple[str, ...] = ()  # each MODULE:NAME, or MODULE:NAME={"size": 4}, wraps an environment, in order
     score_wrapped_rewards: bool = False  # log the rewards as wrappers have changed them, not the environment's own
     action_masks: bool | None = None  # this script cannot keep to a mask; --no-action-masks ignores one that is offered
@@ -53,6 +55,12 @@ class FrameFlags:
 
 
 @dataclass(kw_only=True)
+class DemonstrationFlags:
+    demonstrations: str | None = None  # a Minari data set, by id or folder, to learn from beside the replay buffer
+    demonstration_share: float = 0.5  # their share of each batch
+
+
+@dataclass(kw_only=True)
 class TorchFlags:
     torch_deterministic: bool = True  # restrict cuDNN to deterministic kernels
     compile: bool = False  # pass the losses through torch.compile
@@ -70,6 +78,16 @@ class FlatTorchFlags(TorchFlags, RunFlags, VectorFlags, EnvironmentFlags):
 
 @dataclass(kw_only=True)
 class FlatJaxFlags(JaxFlags, RunFlags, VectorFlags, EnvironmentFlags):
+    pass
+
+
+@dataclass(kw_only=True)
+class ReplayFlatTorchFlags(DemonstrationFlags, FlatTorchFlags):
+    pass
+
+
+@dataclass(kw_only=True)
+class ReplayFlatJaxFlags(DemonstrationFlags, FlatJaxFlags):
     pass
 
 

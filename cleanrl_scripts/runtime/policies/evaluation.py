@@ -10,6 +10,7 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
+from ..environments.notes import success_in
 from ..environments.scores import OWN_RETURN
 from ..environments.seeding import first_seed, seed_globals
 from ..errors import fail, warn
@@ -24,6 +25,11 @@ STEP_LIMIT = 27_000  # for an environment that declares no limit, and so may nev
 class Scores:
     returns: list[float] = field(default_factory=list)
     cut: int = 0  # how many of the episodes were stopped before their end
+    successes: list[float] = field(default_factory=list)  # NaN for an episode of which the environment does not say
+
+    def success_rate(self, name: str) -> dict[str, float]:
+        """Under this name, or nothing. Some environments give the key only when they succeed."""
+        return {} if np.isnan(self.successes).all() else {name: float(np.nan_to_num(self.successes).mean())}
 
 
 @dataclass
@@ -46,8 +52,9 @@ class Evaluation:
             self.poll()
             observation, info = self.env.reset(seed=first_seed(args.seed, *stream) + episode)
             with self.videos.filming(self.env, episode) if self.videos else nullcontext() as video:
-                total, ended = self.play_on(observation, info, limit, video)
+                total, ended, success = self.play_on(observation, info, limit, video)
             scores.returns.append(total)
+            scores.successes.append(success)
             scores.cut += not ended
         if scores.cut and not args.eval_max_steps:
             warn(
@@ -55,8 +62,8 @@ class Evaluation:
             )
         return scores
 
-    def play_on(self, observation: Any, info: dict[str, Any], limit: int | None, video: Any) -> tuple[float, bool]:
-        """The return, and whether the episode came to its own end."""
+    def play_on(self, observation: Any, info: dict[str, Any], limit: int | None, video: Any) -> tuple:
+        """The return, whether the episode came to its own end, and whether it succeeded."""
         self.policy.reset()
         self.check_finite(observation, 0.0)
         total, ended = 0.0, False
@@ -71,7 +78,7 @@ class Evaluation:
             ended = bool(terminated or truncated)
             if ended:
                 break
-        return float(info.get(OWN_RETURN, total)), ended
+        return float(info.get(OWN_RETURN, total)), ended, success_in(info)
 
     def check_finite(self, observation: Any, total: float) -> None:
         features: Any = gym.spaces.flatten(self.env.observation_space, observation)

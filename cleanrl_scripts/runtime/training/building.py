@@ -4,6 +4,7 @@ import random
 from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import gymnasium as gym
 import numpy as np
@@ -12,6 +13,7 @@ from ..algorithm import Algorithm
 from ..environments.joining import Joined, close_envs
 from ..environments.making import Environments
 from ..environments.seeding import seed_torch
+from ..environments.spaces import leaves_of
 from ..environments.trial import Trial, refuse_normalizers
 from ..errors import BadInput, say
 from ..flags.groups import Flags
@@ -22,6 +24,7 @@ from ..storage.files import read_model
 from ..storage.folder import create_folder, lock_folder
 from ..storage.headers import make_header
 from .buffers import make_buffer
+from .demonstrations import Demonstrations, load_demonstrations
 from .job import Job
 from .periodic import PeriodicEvaluation
 from .records import copy_script, describe, new_record
@@ -39,6 +42,12 @@ class Training:
     run: Run
     envs: gym.vector.VectorEnv
     evaluations: ExitStack  # holds the environment of --eval-frequency
+    demonstrations: Demonstrations | None
+
+
+def shapes_of(space: gym.Space) -> dict[str, Any] | tuple[int, ...] | None:
+    parts = {"/".join(map(str, keys)): part.shape for keys, part in leaves_of(space)}
+    return parts.get("", parts)
 
 
 def make_envs(algorithm: Algorithm, args: Flags, expected: gym.Space, stack: ExitStack) -> gym.vector.VectorEnv:
@@ -48,7 +57,7 @@ def make_envs(algorithm: Algorithm, args: Flags, expected: gym.Space, stack: Exi
         seed_torch(args.seed)
     envs = Environments(algorithm).for_training(args)
     stack.callback(close_envs, envs, abandon=True)
-    if envs.single_observation_space.shape != expected.shape:
+    if shapes_of(envs.single_observation_space) != shapes_of(expected):
         raise BadInput("join_envs changes the shape of observations, unseen by evaluation; do that in make_plain_env")
     layers = [envs]
     while isinstance(layers[-1], gym.vector.VectorWrapper):
@@ -90,8 +99,9 @@ def build(job: Job, trial: Trial, device: str, stack: ExitStack) -> Training:
     run = Run(args, make_header(algorithm, args, trial.spaces), learner, Prover(algorithm, args, agent, spaces))
     run.record = new_record(args)
     if isinstance(envs.unwrapped, Joined):
-        run.own_returns = envs.unwrapped.own_returns
+        run.notes = envs.unwrapped.notes
     load_stored(job, trial, run, stack)
+    demonstrations = load_demonstrations(job, trial, run)
     evaluations = stack.enter_context(ExitStack())
     if args.eval_frequency:
         run.evaluation = PeriodicEvaluation(run, trial, evaluations)
@@ -104,6 +114,8 @@ def build(job: Job, trial: Trial, device: str, stack: ExitStack) -> Training:
         run.folder = create_folder(args, job.start)
         lock_folder(run.folder, stack, wait_s=10)  # a sweep may be looking at it
     copy_script(run)
+    if demonstrations:
+        demonstrations.keep(run.folder)
     masks = ", action masks" if args.action_masks else ""
-    say(f"device {device}, observations {spaces[0].shape}{masks}, buffer {size / 1e9:.3g} GB")
-    return Training(job, trial, run, envs, evaluations)
+    say(f"device {device}, observations {shapes_of(spaces[0])}{masks}, buffer {size / 1e9:.3g} GB")
+    return Training(job, trial, run, envs, evaluations, demonstrations)

@@ -58,9 +58,10 @@ def evaluate_model(job: Job, model: Stored, stack: ExitStack) -> Path:
         env = Window(env, args.env_id, stack)
     scores = Evaluation(args, env, policy, has_limit, videos).play()
     mean = float(np.mean(scores.returns))
-    tracker.log(0, {"eval/mean_return": mean})
+    tracker.log(0, {"eval/mean_return": mean} | scores.success_rate("eval/success_rate"))
     tracker.log_videos(0, videos.paths if videos else [])
-    say(json.dumps({"mean_return": mean, "returns": scores.returns} | ({"cut": scores.cut} if scores.cut else {})))
+    result = {"mean_return": mean, "returns": scores.returns} | scores.success_rate("success_rate")
+    say(json.dumps(result | ({"cut": scores.cut} if scores.cut else {})))
     return job.shown(folder)
 
 

@@ -2,18 +2,21 @@
 
 import time
 from contextlib import ExitStack, suppress
-from io import BytesIO
 from pathlib import Path
 
+import numpy as np
 from tensorboard.compat.proto.event_pb2 import Event
-from tensorboard.summary.writer.record_writer import RecordWriter
+
+from .encoding import encode, encode_columns, scalars_event
 
 Row = tuple[int, dict[str, float]]  # a step, and values by their tags
 
 
-def scalars_event(step: int, values: dict[str, float]) -> Event:
-    summary = {"value": [{"tag": tag, "simple_value": value} for tag, value in values.items()]}
-    return Event(wall_time=time.time(), step=step, summary=summary)
+def rows_of(steps: np.ndarray, columns: dict[str, np.ndarray], first: int = 0) -> list[Row]:
+    values = zip(*(column[first:].tolist() for column in columns.values()), strict=True)
+    return [
+        (step, dict(zip(columns, row, strict=True))) for step, row in zip(steps[first:].tolist(), values, strict=True)
+    ]
 
 
 class Events:
@@ -29,19 +32,17 @@ class Events:
             self.file = stack.enter_context(self.path.open("wb", buffering=0))  # unbuffered, so a kill loses nothing
         except OSError as error:
             self.error = error
-        self.write(Event(wall_time=time.time(), file_version="brain.Event:2"))
+        self.write(encode(Event(wall_time=time.time(), file_version="brain.Event:2")))
         # Readers drop what earlier files hold from this step on.
         first_step = carried[0][0] if carried else first_step
-        self.write(Event(wall_time=time.time(), step=first_step, session_log={"status": "START"}))
+        self.write(encode(Event(wall_time=time.time(), step=first_step, session_log={"status": "START"})))
         for step, values in carried:
             self.log(step, values)
 
-    def write(self, event: Event) -> None:
+    def write(self, data: bytes) -> None:
         if self.error:
             return
-        record = BytesIO()
-        RecordWriter(record).write(event.SerializeToString())
-        data, written = record.getvalue(), 0
+        written = 0
         try:
             while written < len(data):  # a file at its limit takes a part, and raises only for the rest
                 written += self.file.write(data[written:])
@@ -54,7 +55,14 @@ class Events:
         if not self.error and self.rows and self.rows[-1][0] != step:
             self.rows.clear()
         self.rows.append((step, values))
-        self.write(scalars_event(step, values))
+        self.write(encode(scalars_event(step, values)))
+
+    def log_columns(self, steps: np.ndarray, columns: dict[str, np.ndarray]) -> None:
+        """Many rows, for steps that have none yet."""
+        if not self.error:
+            self.rows.clear()
+        self.write(encode_columns(steps, columns))
+        self.rows += rows_of(steps, columns, first=0 if self.error else -1)
 
     def unwritten(self, last_step: int) -> list[Row]:
         return [row for row in self.rows if row[0] <= last_step] if self.error else []

@@ -34,9 +34,10 @@ class PeriodicEvaluation:
         """Evaluate, and say whether the goal is reached."""
         run, step, algorithm = self.run, self.run.global_step, self.run.learner.algorithm
         with keeping_random_state(), algorithm.framework.set_playing(run.learner.agent, algorithm.networks):
-            mean = float(np.mean(self.evaluation.play(stream=(4, step)).returns))
+            scores = self.evaluation.play(stream=(4, step))
         run.signals.work()
-        run.log(step, {"eval/mean_return": mean})
+        mean = float(np.mean(scores.returns))
+        run.log(step, {"eval/mean_return": mean} | scores.success_rate("eval/success_rate"))
         run.progress.show("eval", mean)
         if "best" not in run.record or mean >= run.record["best"]["mean_return"]:  # of equals, the longer trained
             header = run.proven_header()

@@ -6,6 +6,7 @@ from contextlib import suppress
 from io import StringIO
 from typing import Any
 
+import numpy as np
 from tqdm import tqdm
 
 from ..errors import say
@@ -26,8 +27,8 @@ class Progress:
         self.notes[name] = value
         self.bar.set_postfix_str(", ".join(f"{key} {note:.1f}" for key, note in self.notes.items()), refresh=False)
 
-    def add_episode(self, episode_return: float) -> None:
-        self.returns.append(episode_return)
+    def add_episodes(self, returns: np.ndarray) -> None:
+        self.returns.extend(returns[-100:].tolist())
         self.show("return", sum(self.returns) / len(self.returns))
 
     def move_to(self, step: int) -> None:

@@ -33,6 +33,7 @@ def describe(job: Job, run: Run, device: str) -> None:
         "eval_cut": 0,
         "stop_reason": None,
     }
+    record.pop("eval_success_rate", None)
     changed = note_modules(job, run)
     if changed:
         warn(f"these modules have changed since the run began: {', '.join(changed)}")

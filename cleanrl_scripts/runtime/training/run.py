@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from ..environments.notes import Notes
 from ..environments.seeding import keeping_random_state
 from ..errors import fail, warn
 from ..flags.groups import Flags
@@ -46,12 +47,14 @@ class Run:
         self.horizon = args.total_timesteps  # schedules keep this length when a run is extended
         self.losses: dict[str, Any] = {}  # logged under losses/
         self.charts: dict[str, float] = {}  # logged under their own names
+        self.idle = np.zeros(args.num_envs, bool)  # the environments whose latest step was a reset, and no transition
 
         self.visited = 0  # the last step handed to the learner; global_step can overshoot the total, and this cannot
         self.first_update = 0  # earlier steps are kept from the learner, while a trained policy fills an empty buffer
         self.runtime_s, self.consistent = 0.0, True
         self.returns, self.lengths = np.zeros(args.num_envs), np.zeros(args.num_envs, int)
-        self.own_returns: dict[int, float] = {}  # where the environments note those that wrappers have changed
+        self.notes = Notes(args.num_envs)  # the runtime's own environments bring theirs
+        self.reports_success = False
         self.record: dict[str, Any] = {}
         self.evaluation: Callable[[], bool] | None = None  # says whether the goal is reached
         self.evaluated = 0  # the step of the last one
@@ -78,22 +81,37 @@ class Run:
         self.consistent = False  # until the learner has caught up, nothing may be saved
         self.check_finite("observation", *observations)
         self.check_finite("reward", rewards)
-        if self.learner.normalizer:
-            self.learner.normalizer.see(observations[0])
+        self.idle = self.notes.idle
+        resets = np.count_nonzero(self.idle)
+        if self.learner.normalizer and resets < len(rewards):
+            self.learner.normalizer.see(observations[0][~self.idle] if resets else observations[0])
         elif self.minds_scale and observations:
             self.check_scale(observations[0])
         self.returns += rewards
         self.lengths += 1
-        for index in ended.nonzero()[0].tolist():
-            score = float(self.own_returns.pop(index, self.returns[index]))
-            episode = {"charts/episodic_return": score, "charts/episodic_length": int(self.lengths[index])}
-            self.log(self.global_step + index + 1, episode)
-            self.progress.add_episode(score)
-            self.returns[index] = self.lengths[index] = 0
-        self.global_step += len(rewards)
+        if resets:
+            self.returns[self.idle] = self.lengths[self.idle] = 0
+        if np.count_nonzero(ended):
+            self.log_episodes(ended.nonzero()[0])
+        self.global_step += len(rewards) - int(resets)
         first, self.visited = self.visited + 1, min(self.global_step, self.args.total_timesteps)
         self.progress.move_to(self.visited)
         return range(max(first, self.first_update), self.visited + 1)
+
+    def log_episodes(self, envs: np.ndarray) -> None:
+        """Each at the step that ended it. There may be hundreds, so they are handled as arrays."""
+        steps = self.global_step + np.cumsum(~self.idle)[envs]
+        own, successes = self.notes.own_returns[envs], self.notes.successes[envs]
+        returns = np.where(np.isnan(own), self.returns[envs], own)
+        columns = {"charts/episodic_return": returns, "charts/episodic_length": self.lengths[envs]}
+        self.reports_success = self.reports_success or not np.isnan(successes).all()
+        if self.reports_success:  # some environments give the key only when they succeed
+            columns["charts/success_rate"] = np.nan_to_num(successes)
+        self.events.log_columns(steps, columns)
+        self.tracker.log_columns(steps, columns)
+        self.progress.add_episodes(returns)
+        self.returns[envs] = self.lengths[envs] = 0
+        self.notes.own_returns[envs] = self.notes.successes[envs] = np.nan
 
     def continues(self) -> bool:
         """Between vector steps: log, save or stop if it is time to, and say whether steps remain."""

@@ -8,9 +8,12 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from ..errors import explaining, warn
 from ..flags.groups import Flags
 from ..storage.opening import secret_flags
+from .events import rows_of
 
 PATIENCE_S = 10  # how long a stopped run waits for W&B, whose service may have been stopped with it
 
@@ -78,6 +81,10 @@ class Tracker:
         if self.wandb and not self.failing:
             with self.surviving():
                 self.wandb.log(values | {"global_step": step})
+
+    def log_columns(self, steps: np.ndarray, columns: dict[str, np.ndarray]) -> None:
+        for step, values in rows_of(steps, columns) if self.wandb else []:
+            self.log(step, values)
 
     def log_videos(self, step: int, paths: Sequence[Path]) -> None:
         if self.wandb and paths:

@@ -27,9 +27,10 @@ def learn(training: Training, loop: Callable) -> None:
         args = replace(args, learning_starts=0)
     if run.learner.normalizer:
         agent = NormalizedAgent(agent, run.learner.normalizer, algorithm.normalized)
+    buffer = training.demonstrations.mixed_with(run.learner.buffer) if training.demonstrations else run.learner.buffer
     with closing(run.progress), telling_of_compiling(run):
         run.signals.poll("the environment's reset")
-        loop(args, training.envs, agent, run.learner.buffer, run)
+        loop(args, training.envs, agent, buffer, run)
     run.signals.work()
     run.save_checkpoint(CHECKPOINT if args.keep_checkpoint else LEARNER)
     run.signals.poll("the environments to close")
@@ -48,6 +49,8 @@ def evaluate(training: Training) -> Scores:
     run.signals.work()
     for index, value in enumerate(scores.returns):
         run.log(run.global_step + index + 1, {"eval/episodic_return": value})
+    if rate := scores.success_rate("eval/success_rate"):
+        run.log(run.global_step + len(scores.returns), rate)
     run.check_events()
     if videos:
         run.tracker.log_videos(run.global_step + len(scores.returns), videos.paths)
@@ -57,11 +60,12 @@ def evaluate(training: Training) -> Scores:
 def finish(training: Training, scores: Scores) -> None:
     job, run, returns = training.job, training.run, scores.returns
     note_modules(job, run)
-    run.record |= {"eval_returns": returns, "eval_cut": scores.cut}
+    run.record |= {"eval_returns": returns, "eval_cut": scores.cut} | scores.success_rate("eval_success_rate")
     run.save_record("finished")
     folder, best = job.shown(run.folder), run.record.get("best")
     if returns:
-        say(f"evaluation: {np.mean(returns):.1f} +- {np.std(returns):.1f} over {len(returns)} episodes")
+        success = "".join(f", {rate:.0%} succeeded" for rate in scores.success_rate("rate").values())
+        say(f"evaluation: {np.mean(returns):.1f} +- {np.std(returns):.1f} over {len(returns)} episodes{success}")
     if best:
         say(f"best model: {folder / BEST_MODEL}, from step {best['step']}; --eval scores it on fresh episodes")
     say(f"run folder: {folder}")
