@@ -8,6 +8,7 @@ RECORD = "run.json"
 MODEL, BEST_MODEL = "model.safetensors", "best_model.safetensors"
 CHECKPOINT = "checkpoint.npz"
 LEARNER = "learner.npz"  # a checkpoint without its replay buffer, which a finished run keeps
+DEMONSTRATIONS = "demonstrations.npz"  # the run's own copy of --demonstrations
 
 # Flags that some stored runs lack, each with the value that stands for how those runs were made.
 AS_MADE: dict[str, Any] = {
@@ -19,6 +20,9 @@ AS_MADE: dict[str, Any] = {
     "eval_frequency": 0,
     "stop_at_return": None,
     "init_from": None,
+    "vectorize": "auto",
+    "demonstrations": None,
+    "demonstration_share": 0.5,
 }
 # A user's script may have a flag of such a name too. So these hold only for runs that have the flag they are under.
 AS_MADE_BESIDE: dict[str, dict[str, Any]] = {

@@ -10,14 +10,14 @@ import pydantic
 from ..algorithm import Algorithm
 from ..environments.making import Spaces
 from ..errors import BadInput, as_flag, warn
-from ..flags.groups import Flags, FlatTorchFlags, ReplayPixelTorchFlags
+from ..flags.groups import Flags, ReplayFlatTorchFlags, ReplayPixelTorchFlags
 from ..flags.values import ONE_CALL_ONLY, config_of, default_flags, to_json
 from .formats import FORMAT, as_made
 from .source import digest_of, fingerprint_of, lineage_of, stored_source
 from .trust import signature
 
 Header = dict[str, Any]
-RUNTIME_FLAGS = {field.name for kind in (FlatTorchFlags, ReplayPixelTorchFlags) for field in fields(kind)}
+RUNTIME_FLAGS = {field.name for kind in (ReplayFlatTorchFlags, ReplayPixelTorchFlags) for field in fields(kind)}
 
 
 def make_header(algorithm: Algorithm, args: Flags, spaces: Spaces) -> Header:
