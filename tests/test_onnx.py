@@ -387,7 +387,7 @@ def test_jaxs_primitives_keep_their_values():
 
     images, graph = np.float32(rng.normal(size=(7, 5, 6, 4))), Graph()
     expected = np.asarray(jax.jit(play)(None, images))
-    outputs = {from_jax.add_play(graph, "images", play, None, images): Port(np.float32, expected.shape[1:])}
+    outputs = {from_jax.add_play(graph, {"images": images}, play, None)[0]: Port(np.float32, expected.shape[1:])}
     (found,) = checking.run(graph.model({"images": Port(np.float32, (5, 6, 4))}, outputs), {"images": images})
     np.testing.assert_allclose(found, expected, atol=1e-5, rtol=1e-5)
 

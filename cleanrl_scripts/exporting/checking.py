@@ -17,12 +17,17 @@ from .nodes import Graph, Port
 from .policy import action_port, action_table, add_env_actions, input_ports, mask_parts
 
 CHECKED = 100  # observations
-TOLERANCE = 1e-4  # of a continuous action, as a share of its range
+TOLERANCE = 1e-4  # of a continuous action, as a share of its range; and of a memory
 
 
 class Steps(NamedTuple):
     inputs: dict[str, np.ndarray]  # the graph's
     actions: np.ndarray  # the policy's
+    memories: np.ndarray | None = None  # the policy's after each step, if it has one
+
+    def first(self, count: int) -> "Steps":
+        inputs = {name: rows[:count] for name, rows in self.inputs.items()}
+        return Steps(inputs, self.actions[:count], None if self.memories is None else self.memories[:count])
 
 
 def as_input(space: gym.Space, observation: Any) -> np.ndarray:
@@ -35,17 +40,22 @@ def random_mask(space: Any, rng: np.random.Generator) -> np.ndarray:
 
 
 def play(env: gym.Env, policy: Policy) -> Steps:
-    """Half of the steps are random, so that the states differ. So do the masks, which are made up."""
+    """Half of the steps are random, so that the states differ. So do the masks, which are made up.
+
+    The graph gets the policy's memory at each step and must give the next, so that roundings do not add up.
+    """
     port, rng = input_ports(policy)["observation"], np.random.default_rng(0)
     latest: deque[np.ndarray] = deque(maxlen=policy.history.stack)
-    observations, masks, actions = [], [], []
+    observations, masks, actions, memories, next_memories = [], [], [], [], []
     observation, info = env.reset(seed=0)
     env.action_space.seed(0)
     for _ in range(CHECKED):
         latest.extend([as_input(env.observation_space, observation)] * (1 if latest else policy.history.stack))
         observations.append(np.array(latest, port.dtype).reshape(port.shape))
         masks.append(random_mask(env.action_space, rng) if policy.is_masked else None)
+        memories += policy.player.memory(1)
         actions.append(policy(observation, masks[-1]))
+        next_memories += policy.player.memory(1)
         if policy.is_masked:
             action = from_joint(rng.choice(np.flatnonzero(info["action_mask"])), env.action_space)
         else:
@@ -56,7 +66,11 @@ def play(env: gym.Env, policy: Policy) -> Steps:
             latest.clear()
             policy.reset()
     inputs = {"observation": np.array(observations)}
-    return Steps(inputs | ({"action_mask": np.array(masks)} if policy.is_masked else {}), np.array(actions))
+    if policy.is_masked:
+        inputs["action_mask"] = np.array(masks)
+    if not memories:
+        return Steps(inputs, np.array(actions))
+    return Steps(inputs | {"memory": np.concatenate(memories)}, np.array(actions), np.concatenate(next_memories))
 
 
 def run(model: onnx.ModelProto, inputs: dict[str, np.ndarray]) -> list[np.ndarray]:
@@ -76,7 +90,7 @@ def are_tied(model: onnx.ModelProto, steps: Steps, table: np.ndarray) -> bool:
         return False
     model = deepcopy(model)
     model.graph.output.add().name = choices[-1].input[0]
-    actions, values = run(model, steps.inputs)
+    actions, *_, values = run(model, steps.inputs)
     if values.shape != (len(actions), len(table)):
         return False
     rows, numbers = np.arange(len(actions)), []
@@ -87,7 +101,9 @@ def are_tied(model: onnx.ModelProto, steps: Steps, table: np.ndarray) -> bool:
 
 
 def agrees(model: onnx.ModelProto, steps: Steps, policy: Policy) -> bool:
-    (actions,) = run(model, steps.inputs)
+    actions, *remembered = run(model, steps.inputs)
+    if steps.memories is not None and not np.allclose(remembered[0], steps.memories, rtol=TOLERANCE, atol=TOLERANCE):
+        return False
     if actions.shape != steps.actions.shape:
         return False
     if policy.algorithm.actions == "continuous":
@@ -97,8 +113,7 @@ def agrees(model: onnx.ModelProto, steps: Steps, policy: Policy) -> bool:
 
 def check_actions(model: onnx.ModelProto, steps: Steps, policy: Policy) -> None:
     for size in (1, CHECKED):
-        first = Steps({name: rows[:size] for name, rows in steps.inputs.items()}, steps.actions[:size])
-        if not agrees(model, first, policy):
+        if not agrees(model, steps.first(size), policy):
             raise BadInput("the exported graph does not act as the policy does, so nothing was written")
 
 

@@ -6,7 +6,7 @@ by name. jax2onnx would know more, but it needs flax.nnx, which does not import 
 
 import math
 import string
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import jax
@@ -173,13 +173,14 @@ class Translator:
         raise BadInput(f"the script's play uses JAX's {name}, which the export cannot convert")
 
 
-def add_play(graph: Graph, inputs: str, play: Callable, agent: Any, example: np.ndarray) -> str:
+def add_play(graph: Graph, examples: Mapping[str, np.ndarray], play: Callable, agent: Any) -> list[str]:
+    """`examples` has the name of each input, and a batch of it."""
     (batch,) = jax.export.symbolic_shape("batch")
-    any_batch = jax.ShapeDtypeStruct((batch, *example.shape[1:]), example.dtype)
+    any_batches = [jax.ShapeDtypeStruct((batch, *example.shape[1:]), example.dtype) for example in examples.values()]
     try:
-        program = jax.make_jaxpr(lambda observations: play(agent, observations))(any_batch)
+        program = jax.make_jaxpr(lambda *inputs: play(agent, *inputs))(*any_batches)
     except (TypeError, ValueError, IndexError) as error:  # it has played already, so it is the tracing that fails
         first_line = str(error).partition("\n")[0]
         raise BadInput(f"JAX cannot trace the script's play for a batch of any size ({first_line})") from error
-    (actions,) = Translator(graph, inputs, batch).program(program, [inputs])
-    return graph("Identity", actions)
+    names = list(examples)
+    return [graph("Identity", result) for result in Translator(graph, names[0], batch).program(program, names)]

@@ -2,7 +2,7 @@
 
 import logging
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -19,10 +19,10 @@ class Player(torch.nn.Module):
     def __init__(self, play: Callable, agent: Any) -> None:
         super().__init__()
         self.policy = agent.policy
-        self.play = lambda observations: play(agent, observations)
+        self.play = lambda inputs: play(agent, *inputs)
 
-    def forward(self, observations: torch.Tensor) -> torch.Tensor:
-        return self.play(observations)
+    def forward(self, inputs: list[torch.Tensor]) -> Any:
+        return self.play(inputs)
 
 
 def first_cause(error: BaseException) -> str:
@@ -32,15 +32,15 @@ def first_cause(error: BaseException) -> str:
     return f"{type(error).__name__}: {first_line}"
 
 
-def add_play(graph: Graph, inputs: str, play: Callable, agent: Any, example: np.ndarray) -> str:
-    """`example` is a batch of more than one, or the exporter would take its size for a constant."""
+def add_play(graph: Graph, examples: Mapping[str, np.ndarray], play: Callable, agent: Any) -> list[str]:
+    """`examples` has the name of each input, and a batch of more than one, lest its size be taken for a constant."""
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)  # it warns of each optional package that is missing
     try:
         with torch.no_grad(), warnings.catch_warnings(action="ignore", category=FutureWarning):
             program = torch.onnx.export(
                 Player(play, agent).eval(),
-                (torch.from_numpy(example),),
-                dynamic_shapes=({0: torch.export.Dim.AUTO},),
+                ([torch.from_numpy(example) for example in examples.values()],),
+                dynamic_shapes=([{0: torch.export.Dim.AUTO} for _ in examples],),
                 opset_version=OPSET,
                 dynamo=True,
                 optimize=True,
@@ -50,4 +50,4 @@ def add_play(graph: Graph, inputs: str, play: Callable, agent: Any, example: np.
         raise BadInput(f"torch.onnx.export cannot convert the script's play ({first_cause(error)})") from error
     assert program is not None
     ClearMetadataAndDocStringPass()(program.model)  # each node has a stack trace, with this machine's paths
-    return graph.include(program.model_proto, inputs)
+    return graph.include(program.model_proto, examples)

@@ -1,6 +1,6 @@
 """An ONNX graph that is being written."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -51,13 +51,14 @@ class Graph:
         """To (batch, *shape)."""
         return self("Reshape", value, np.array([0, *shape], np.int64), name=name)
 
-    def include(self, model: onnx.ModelProto, value: str) -> str:
-        """Apply a model with one input and one output."""
+    def include(self, model: onnx.ModelProto, values: Iterable[str]) -> list[str]:
+        """Apply a model to a value for each of its inputs."""
         inner = onnx.compose.add_prefix(model, "play/").graph
-        self("Identity", value, name=inner.input[0].name)
+        for port, value in zip(inner.input, values, strict=True):
+            self("Identity", value, name=port.name)
         self.nodes += inner.node
         self.constants += inner.initializer
-        return inner.output[0].name
+        return [port.name for port in inner.output]
 
     def model(self, inputs: Mapping[str, Port], outputs: Mapping[str, Port]) -> onnx.ModelProto:
         declared = [[port.declared(name) for name, port in ports.items()] for ports in (inputs, outputs)]

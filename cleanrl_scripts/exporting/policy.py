@@ -1,5 +1,6 @@
 """The whole policy as an ONNX model: what comes before the script's `play`, and what comes after."""
 
+import json
 import math
 from collections.abc import Callable
 from typing import Any
@@ -12,10 +13,12 @@ from ..runtime.environments.actions import choices_of, from_joint, joint_space
 from ..runtime.environments.making import Environments, Spaces
 from ..runtime.errors import explaining
 from ..runtime.policies.normalizing import CLIP, Normalizer
+from ..runtime.policies.playing import blank_memory
 from ..runtime.policies.policy import Policy
 from .nodes import Graph, Port
 from .opening import Opened
 
+EXAMPLES = 3  # in the batch with which `play` is traced
 FAR = 1e6  # so far outside the agent's range of -1 to 1 that `to_env_actions` shows where it clips
 
 
@@ -42,16 +45,31 @@ def mask_parts(space: Any) -> list[int]:
     return choices_of(space) or [int(space.n)]
 
 
+def first_memory(policy: Policy) -> np.ndarray:
+    return blank_memory(policy.algorithm, policy.agent, 1)[0]
+
+
 def input_ports(policy: Policy) -> dict[str, Port]:
     ports = {"observation": observation_port(policy)}
     if policy.is_masked:
         ports["action_mask"] = Port(np.bool_, (sum(mask_parts(policy.action_space)),), "true for each legal action")
+    if policy.algorithm.memory:
+        blank = first_memory(policy)
+        first = "the numbers in the metadata's blank_memory" if blank.any() else "zeros"
+        ports["memory"] = Port(np.float32, blank.shape, f"{first} at an episode's start, and then the last next_memory")
     return ports
 
 
 def action_port(policy: Policy) -> Port:
     space = policy.action_space
     return Port(space.dtype, space.shape, f"an action of the environment, in {space}")
+
+
+def output_ports(policy: Policy) -> dict[str, Port]:
+    ports = {"action": action_port(policy)}
+    if policy.algorithm.memory:
+        ports["next_memory"] = Port(np.float32, first_memory(policy).shape, "the memory for the episode's next step")
+    return ports
 
 
 def add_features(graph: Graph, space: Any, stack: int) -> str:
@@ -122,7 +140,7 @@ def add_env_actions(graph: Graph, played: str, policy: Policy) -> None:
     graph.reshape(graph.cast(played, space.dtype), *space.shape, name="action")
 
 
-def converter_for(policy: Policy) -> Callable[..., str]:
+def converter_for(policy: Policy) -> Callable[..., list[str]]:
     """Only the script's own framework is imported."""
     if "jax" in policy.algorithm.framework.libraries:
         from . import from_jax
@@ -134,17 +152,22 @@ def converter_for(policy: Policy) -> Callable[..., str]:
 
 
 def policy_model(opened: Opened) -> tuple[onnx.ModelProto, dict[str, str]]:
-    """The model, and a description of each input and of the output."""
+    """The model, and a description of each input and output."""
     graph, policy = Graph(), opened.policy
     spaces = Spaces(policy.observation_space, policy.action_space)
     seen = Environments(policy.algorithm).agent_spaces(opened.args, spaces)[0]
-    example = np.ones((3, *seen.shape), seen.dtype)
-    inputs = add_agent_inputs(graph, policy)
-    played = converter_for(policy)(graph, inputs, policy.algorithm.play, policy.agent, example)
+    examples = {add_agent_inputs(graph, policy): np.ones((EXAMPLES, *seen.shape), seen.dtype)}
+    metadata = {"env_id": opened.args.env_id}
+    if policy.algorithm.memory:
+        examples["memory"] = blank_memory(policy.algorithm, policy.agent, EXAMPLES)
+        metadata["blank_memory"] = json.dumps(first_memory(policy).tolist())
+    played, *remembered = converter_for(policy)(graph, examples, policy.algorithm.play, policy.agent)
     add_env_actions(graph, played, policy)
+    if remembered:
+        graph("Identity", *remembered, name="next_memory")
 
-    input_side, output_side = input_ports(policy), {"action": action_port(policy)}
+    input_side, output_side = input_ports(policy), output_ports(policy)
     model = graph.model(input_side, output_side)
     facts = {name: str(port) for name, port in (input_side | output_side).items()}
-    onnx.helper.set_model_props(model, facts | {"env_id": opened.args.env_id})
+    onnx.helper.set_model_props(model, facts | metadata)
     return model, facts

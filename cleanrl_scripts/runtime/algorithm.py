@@ -48,8 +48,9 @@ class Algorithm:
     demonstrate: Callable[[Any, Demonstrated], None] | None = None
     train: Callable[..., None]
     skips_idle: bool = False
-    play: Callable[[Any, Any], Any]
-    outputs: Callable[[Any, Any], Any]
+    play: Callable[..., Any]
+    outputs: Callable[..., Any]
+    memory: Callable[[Any, int], Any] | None = None
     networks: Mapping[str, str | None]
     normalized: Sequence[str] = ()
     warm_start: Callable[[Flags], Mapping[str, Any]] = lambda args: {}

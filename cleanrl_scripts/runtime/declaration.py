@@ -69,10 +69,13 @@ class Declaration(TypedDict):
     # step, which `run.advance` marks in `run.idle`, only shows the new episode. True if `train` learns nothing from it.
     skips_idle: NotRequired[bool]
     # (agent, observations): the actions without exploration, from the framework's arrays to the framework's arrays.
-    play: Callable[[Any, Any], Any]
+    play: Callable[..., Any]
     # (agent, observations): what the policy network gives for them without noise, such as Q-values: one of the
     # framework's arrays, or a tuple. A model carries a few of these, by which a script with another network is told.
-    outputs: Callable[[Any, Any], Any]
+    outputs: Callable[..., Any]
+    # (agent, count): for a policy that remembers, the framework's float32 array (count, size) with which episodes
+    # begin. `play` and `outputs` then take a memory too, as their third argument, and `play` gives (actions, memory).
+    memory: NotRequired[Callable[[Any, int], Any]]
 
     # Each network, and its target if it has one: attributes of a torch agent, or fields of a JAX agent's `state`.
     # "policy" is the one that a model file holds.
@@ -85,5 +88,6 @@ class Declaration(TypedDict):
     one_thread: NotRequired[Callable[[Any], bool]]  # (args): whether an update is too small to share among threads
     # The least and the greatest value of flags that `flags.ranges.COMMON` lacks. A value must also be finite.
     ranges: NotRequired[Mapping[str, tuple[float, float]]]
-    # Scripts to advise for environments that this one refuses.
-    relatives: NotRequired[Mapping[Literal["discrete", "continuous", "images"], str]]
+    # Scripts to advise for environments that this one refuses. "images" is for images with discrete actions, and
+    # "pixels" for images with continuous ones. "goals" is only mentioned, for observations that hold a goal.
+    relatives: NotRequired[Mapping[Literal["discrete", "continuous", "images", "pixels", "goals"], str]]

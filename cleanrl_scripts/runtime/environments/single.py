@@ -20,9 +20,12 @@ from .images import ShowObservations, ToBytes, image_problem
 from .masks import MaskInInfo
 from .scores import OwnReturn, with_tally
 from .seeding import seed_torch
-from .spaces import is_bounded, is_camera, unflattenable
+from .spaces import has_camera, is_bounded, is_camera, unflattenable
 from .vectors import Features, vector_problem
 from .wrappers import wrapped
+
+# The key of the declaration's "relatives", by whether there are images and whether actions are continuous.
+RELATIVES = {(False, False): "discrete", (False, True): "continuous", (True, False): "images", (True, True): "pixels"}
 
 
 @dataclass(frozen=True)
@@ -142,15 +145,16 @@ class EnvMaker:
     def advice(self, env: gym.Env) -> str:
         """A way on. Another script is named only if it would take this environment."""
         observations, actions = env.observation_space, env.action_space
-        images, continuous = is_camera(observations), isinstance(actions, gym.spaces.Box)
+        continuous = isinstance(actions, gym.spaces.Box)
+        images = has_camera(observations) if continuous else is_camera(observations)
         if self.continuous and any(isinstance(layer, gym.wrappers.ClipAction) for layer in layers_of(env)):
             return "; drop ClipAction, which declares infinite bounds: this script keeps within the environment's"
         is_own_kind = (images, continuous) == (bool(self.stack), self.continuous)
         if is_own_kind or unflattenable(observations) or (continuous and action_problem(actions, True)):
             return ""
-        kind = "continuous" if continuous else "images" if images else "discrete"
-        if (images and continuous) or action_problem(actions, continuous):
+        if action_problem(actions, continuous):
             return f"; no script takes {'images' if images else 'vectors'} with such {type(actions).__name__} actions"
+        kind = RELATIVES[images, continuous]
         return f"; use {self.relatives[kind]}" if kind in self.relatives else ""
 
 

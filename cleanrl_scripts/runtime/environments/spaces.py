@@ -23,6 +23,10 @@ def is_camera(space: Any) -> bool:
     return is_large_image(space) or (has_channels and sorted(space.shape)[1] >= 32)
 
 
+def has_camera(space: Any) -> bool:
+    return any(is_camera(part) for _, part in leaves_of(space))
+
+
 def is_film(space: Any) -> bool:
     """A stack of a camera's images."""
     is_stack = isinstance(space, gym.spaces.Box) and len(space.shape) == 4 and space.shape[0] > 0

@@ -11,7 +11,8 @@ import gymnasium as gym
 import numpy as np
 from gymnasium.utils.env_checker import data_equivalence
 
-from ..errors import BadInput, warn
+from ..algorithm import Algorithm
+from ..errors import BadInput, say, warn
 from ..flags.groups import Flags
 from .actions import choices_of, from_joint
 from .guard import layers_of
@@ -49,7 +50,14 @@ def with_own_size(args: Flags, chosen: Collection[str], space: gym.Space) -> Fla
     return replace(args, screen_size=size if min(size) >= 3 else args.screen_size, grayscale=grayscale)
 
 
-def refuse_cameras(space: gym.Space, relative: str | None) -> None:
+def mention_goals(algorithm: Algorithm, observation_space: gym.Space) -> None:
+    keys = dict(parts_of(observation_space)).keys()
+    if "goals" in algorithm.relatives and {"achieved_goal", "desired_goal"} <= keys:
+        say(f"the observations hold a goal; if its reward is sparse, use {algorithm.relatives['goals']}")
+
+
+def refuse_cameras(space: gym.Space, relative: str | None, takes_parts: bool = False) -> None:
+    """`relative` is the script to advise. Unless it `takes_parts`, a wrapper has to pick the camera for it."""
     for keys, part in leaves_of(space):
         if not (is_camera(part) or is_film(part)):
             continue
@@ -59,7 +67,8 @@ def refuse_cameras(space: gym.Space, relative: str | None) -> None:
         if keys:
             ways.insert(0, "leave it out with a wrapper")
         if relative and is_camera(part):
-            ways.insert(0, f"use {relative} with a wrapper that picks the camera" if keys else f"use {relative}")
+            needs_wrapper = keys and not takes_parts
+            ways.insert(0, f"use {relative}{' with a wrapper that picks the camera' if needs_wrapper else ''}")
         raise BadInput(f"{place} is an image, {part}, which a flat network learns badly; {', or '.join(ways)}")
 
 
@@ -122,8 +131,9 @@ def try_env(environments: Environments, args: Flags, chosen: Collection[str], fi
                     args = with_own_size(args, chosen, env.observation_space)
                     args = replace(args, scale_images=args.scale_images is not False)
                 else:
-                    relative = None if maker.continuous else algorithm.relatives.get("images")
-                    refuse_cameras(env.observation_space, relative)
+                    relative = algorithm.relatives.get("pixels" if maker.continuous else "images")
+                    refuse_cameras(env.observation_space, relative, takes_parts=maker.continuous)
+                mention_goals(algorithm, env.observation_space)
             offered = offered_mask(env, *env.reset(seed=first_seed(args.seed, 1))) is not None
             if is_new and not offered and args.action_masks is not False:
                 refuse_lost_masks(layers_of(env))

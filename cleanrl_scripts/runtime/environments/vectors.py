@@ -20,12 +20,11 @@ def vector_space(space: gym.Space, stack: int, mask_size: int) -> gym.spaces.Box
     return gym.spaces.Box(-np.inf, np.inf, (gym.spaces.flatdim(space) * stack + mask_size,))
 
 
-class History:
-    """The latest `stack` rows of features of each environment, oldest first. An episode's first row fills it."""
+class EpisodeRows:
+    """A row for each environment, which holds until its episode ends."""
 
-    def __init__(self, stack: int) -> None:
-        self.stack = stack
-        self.rows: np.ndarray | None = None  # (environments, stack, features)
+    def __init__(self) -> None:
+        self.rows: np.ndarray | None = None
         self.fresh: Any = False  # for each environment, whether its next row begins an episode
 
     def reset(self, mask: Any = None) -> None:
@@ -36,15 +35,27 @@ class History:
         else:
             self.fresh = self.fresh | np.asarray(mask, bool)
 
+    def going_on(self, count: int) -> np.ndarray:
+        """For each of `count` environments, whether its row still holds."""
+        if self.rows is not None and len(self.rows) != count:
+            raise ValueError(f"the policy remembers {len(self.rows)} environments; call policy.reset() first")
+        return ~np.broadcast_to(self.fresh, count)
+
+
+class History(EpisodeRows):
+    """The latest `stack` rows of features of each environment, oldest first. An episode's first row fills it."""
+
+    def __init__(self, stack: int) -> None:
+        super().__init__()  # the rows are (environments, stack, features)
+        self.stack = stack
+
     def after(self, features: np.ndarray) -> np.ndarray:
         """(environments, features) in, and (environments, stack * features) out."""
         if self.stack == 1:
             return features
         filled = features[:, None].repeat(self.stack, 1)
         if self.rows is not None:
-            if len(self.rows) != len(features):
-                raise ValueError(f"the policy remembers {len(self.rows)} environments; call policy.reset() first")
-            going_on = ~np.broadcast_to(self.fresh, len(features))
+            going_on = self.going_on(len(features))
             filled[going_on, :-1] = self.rows[going_on, 1:]
         self.rows, self.fresh = filled, False
         return filled.reshape(len(features), -1).copy()

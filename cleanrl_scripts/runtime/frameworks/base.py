@@ -40,8 +40,8 @@ class Framework(Protocol):
     def set_playing(self, agent: Any, networks: Iterable[str]) -> ExitStack:
         """Take the networks out of training mode, until the result is closed."""
 
-    def call(self, function: Callable, agent: Any, observations: np.ndarray) -> list[np.ndarray]:
-        """The arrays that `function(agent, observations)` gives, in NumPy on both sides and with no gradients."""
+    def call(self, function: Callable, agent: Any, *inputs: np.ndarray | Arrays) -> list[np.ndarray]:
+        """The arrays that `function(agent, *inputs)` gives, in NumPy on both sides and with no gradients."""
 
     def is_on_cpu(self, agent: Any) -> bool: ...
 

@@ -53,8 +53,8 @@ class Jax:
     def set_playing(self, agent: Any, networks: Iterable[str]) -> ExitStack:
         return ExitStack()  # a flax network has no mode: `play` says how it is applied
 
-    def call(self, function: Callable, agent: Any, observations: np.ndarray) -> list[np.ndarray]:
-        return [np.asarray(array) for array in jax.tree.leaves(function(agent, observations))]
+    def call(self, function: Callable, agent: Any, *inputs: np.ndarray | Arrays) -> list[np.ndarray]:
+        return [np.asarray(array) for array in jax.tree.leaves(function(agent, *inputs))]
 
     def is_on_cpu(self, agent: Any) -> bool:
         return all(device.platform == "cpu" for device in jax.tree.leaves(agent.state.policy)[0].devices())

@@ -35,6 +35,12 @@ def device_of(agent: Any) -> torch.device:
     return next(agent.policy.parameters()).device
 
 
+def to_tensors(arrays: np.ndarray | Arrays, device: torch.device) -> Any:
+    if isinstance(arrays, dict):
+        return {key: to_tensors(array, device) for key, array in arrays.items()}
+    return torch.from_numpy(arrays).to(device)
+
+
 class Torch:
     libraries: tuple[str, ...] = ("torch",)
     device = torch.device("cpu")
@@ -67,11 +73,11 @@ class Torch:
             network.eval()
         return stack
 
-    def call(self, function: Callable, agent: Any, observations: np.ndarray) -> list[np.ndarray]:
+    def call(self, function: Callable, agent: Any, *inputs: np.ndarray | Arrays) -> list[np.ndarray]:
         with torch.no_grad():
-            result = function(agent, torch.from_numpy(observations).to(device_of(agent)))
+            result = function(agent, *(to_tensors(arrays, device_of(agent)) for arrays in inputs))
         tensors = result if isinstance(result, tuple) else [result]
-        return [(tensor.float() if tensor.dtype == torch.bfloat16 else tensor).cpu().numpy() for tensor in tensors]
+        return [(tensor.float() if tensor.dtype == torch.bfloat16 else tensor).numpy(force=True) for tensor in tensors]
 
     def is_on_cpu(self, agent: Any) -> bool:
         return device_of(agent).type == "cpu"

@@ -8,13 +8,14 @@ from gymnasium.vector.utils import batch_space, iterate
 
 from ..algorithm import Algorithm
 from ..environments.actions import choices_of, from_joint, joint_space
-from ..environments.fit import misfit
+from ..environments.fit import misfit, misfit_of_values
 from ..environments.making import Spaces
 from ..environments.masks import joint_mask, offered_mask
 from ..environments.spaces import leaves_of
 from ..environments.vectors import History
 from ..flags.groups import Flags
 from .normalizing import Normalizer
+from .playing import Player
 
 
 def batch_size_of(space: gym.Space, observation: Any) -> int | None:
@@ -27,6 +28,12 @@ def batch_size_of(space: gym.Space, observation: Any) -> int | None:
         return None
     shape = np.shape(observation) if leaf.shape is not None else ()
     return shape[0] if shape and shape[1:] == leaf.shape else None
+
+
+def finite(features: np.ndarray) -> np.ndarray:
+    if not np.isfinite(features).all():
+        raise ValueError("the policy was given a non-finite observation: it holds a NaN or an infinity")
+    return features
 
 
 class Policy:
@@ -50,18 +57,22 @@ class Policy:
         self.is_masked = bool(args.action_masks)
         self.adds_mask = self.is_masked and not as_trained
         self.history = History(1 if algorithm.images or as_trained else args.frame_stack)
+        self.player = Player(algorithm, agent)
 
     def reset(self, mask: Any = None) -> None:
         """Forget the episode so far: in every environment, or in those of a batch where `mask` is true."""
         self.history.reset(mask)
+        self.player.reset(mask)
 
     def __call__(self, observation: Any, action_mask: Any = None) -> Any:
         size = batch_size_of(self.observation_space, observation)
         if size is None:
             return self.for_one(observation, action_mask)
-        is_box = isinstance(self.observation_space, gym.spaces.Box)
-        rows = list(observation if is_box else iterate(batch_space(self.observation_space, size), observation))
-        return self.for_each(rows, self.mask_for_each(action_mask, size))
+        masks = self.mask_for_each(action_mask, size)
+        if not isinstance(self.observation_space, gym.spaces.Box):
+            return self.for_each(list(iterate(batch_space(self.observation_space, size), observation)), masks)
+        flags = None if action_mask is None and not self.adds_mask else self.flags_for_each(masks, [None] * size)
+        return self.actions_for(self.as_batch(observation), flags)
 
     def mask_for_each(self, masks: Any, size: int) -> list[Any]:
         """They come one for each observation, or as a tuple with a batch for each part of the action."""
@@ -80,13 +91,15 @@ class Policy:
 
     def for_each(self, observations: list[Any], masks: list[Any]) -> np.ndarray:
         inputs = np.stack([self.as_array(observation) for observation in observations])
-        flags = [self.flags_for(mask, observation) for mask, observation in zip(masks, observations, strict=True)]
+        return self.actions_for(inputs, self.flags_for_each(masks, observations))
+
+    def actions_for(self, inputs: np.ndarray, flags: Any) -> np.ndarray:
         inputs = self.history.after(inputs)
         if self.adds_mask:
             inputs = np.concatenate([inputs, np.array(flags)], 1, dtype=np.float32)
         if self.normalizer:
             inputs = self.normalizer(inputs)
-        (actions,) = self.algorithm.framework.call(self.algorithm.play, self.agent, inputs)
+        actions = self.player(inputs, len(inputs))
         if self.algorithm.to_env_actions:
             return self.algorithm.to_env_actions(actions, self.action_space)
         return actions if self.algorithm.actions == "continuous" else from_joint(actions, self.action_space)
@@ -98,10 +111,20 @@ class Policy:
         if self.algorithm.images:
             return np.asarray(observation, np.uint8).reshape(space.shape)
         with np.errstate(over="ignore"):
-            features = np.asarray(gym.spaces.flatten(space, observation), np.float32)
-        if not np.isfinite(features).all():
-            raise ValueError("the policy was given a non-finite observation: it holds a NaN or an infinity")
-        return features
+            return finite(np.asarray(gym.spaces.flatten(space, observation), np.float32))
+
+    def as_batch(self, observations: Any) -> np.ndarray:
+        """`as_array` for all of a Box's observations at once: a simulator may show thousands."""
+        space, batch = self.observation_space, np.asarray(observations)
+        if problem := misfit_of_values(space, batch):
+            raise ValueError(f"the policy was given {problem}")
+        if self.algorithm.images:
+            return np.array(batch, np.uint8, order="C")
+        with np.errstate(over="ignore"):
+            return finite(np.array(np.asarray(batch, space.dtype), np.float32, order="C").reshape(len(batch), -1))
+
+    def flags_for_each(self, masks: list[Any], observations: list[Any]) -> list[np.ndarray | None]:
+        return [self.flags_for(mask, observation) for mask, observation in zip(masks, observations, strict=True)]
 
     def flags_for(self, mask: Any, observation: Any) -> np.ndarray | None:
         if not self.is_masked and mask is not None:

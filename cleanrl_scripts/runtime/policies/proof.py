@@ -12,8 +12,10 @@ import numpy as np
 
 from ..algorithm import Algorithm
 from ..flags.groups import Flags
+from .playing import Player
 
 SIZES = np.array([0.3, 1, 1, 3])  # of the features in each input, for vectors
+STEPS = 3  # of an episode, for a policy with a memory: some of a cell's weights act only on one that is not blank
 KEPT = 256  # at most so many numbers are kept of each output
 EXACT, ROUNDED = 1e-3, 5e-2  # the tolerance, as a share of the outputs' spread: in float32 on a CPU, and elsewhere
 
@@ -38,10 +40,13 @@ class Prover:
     def answers(self, seed: str) -> tuple[list[np.ndarray], list[int]]:
         """Some of the network's outputs, with continuous actions among them; and discrete actions."""
         algorithm, framework = self.algorithm, self.algorithm.framework
-        inputs = inputs_for(self.space, self.mask_size, seed)
+        player, outputs, played = Player(algorithm, self.agent), [], []
         with framework.set_playing(self.agent, algorithm.networks):
-            outputs = framework.call(algorithm.outputs, self.agent, inputs)
-            (actions,) = framework.call(algorithm.play, self.agent, inputs)
+            for step in range(STEPS if algorithm.memory else 1):
+                inputs = inputs_for(self.space, self.mask_size, seed + "+" * step)
+                outputs += framework.call(algorithm.outputs, self.agent, inputs, *player.memory(len(SIZES)))
+                played.append(player(inputs, len(SIZES)))
+        actions = np.concatenate(played)
         choices = [] if algorithm.actions == "continuous" else actions.tolist()
         if algorithm.to_env_actions:
             outputs += [actions, algorithm.to_env_actions(actions, self.action_space)]
@@ -67,7 +72,7 @@ class Prover:
             return False
         share = EXACT if self.is_exact and proof["exact"] else ROUNDED
         # One choice can turn on a rounding, and on a GPU several can.
-        if share == EXACT and sum(np.not_equal(choices, proof["actions"])) > len(SIZES) // 2:
+        if share == EXACT and sum(np.not_equal(choices, proof["actions"])) > len(choices) // 2:
             return False
         for expected, found in zip(theirs, ours, strict=True):
             finite = np.append(expected[np.isfinite(expected)], [] if np.isfinite(expected).any() else [0])
