@@ -25,7 +25,7 @@ COMMON: dict[str, Range] = {
     **dict.fromkeys(["num_envs", "hidden_sizes"], (1, 16_384)),
     **dict.fromkeys(["batch_size", "num_steps", "num_minibatches"], (1, 1_048_576)),
     **dict.fromkeys(["frame_stack", "update_epochs"], (1, 1_024)),
-    **dict.fromkeys(["gamma", "tau", "start_e", "end_e"], (0, 1)),
+    **dict.fromkeys(["gamma", "tau", "start_e", "end_e", "demonstration_share"], (0, 1)),
     **dict.fromkeys(["learning_rate", "exploration_fraction", "checkpoint_seconds"], (0, math.inf)),
     "screen_size": (1, 4_096),
 }

@@ -7,7 +7,7 @@ from typing import Any
 
 from ..flags.values import shown
 
-PATH = re.compile(r"(?:file://)?(?:~|\.\.)?[/\\].*|[A-Za-z]:[/\\].*", re.DOTALL)
+PATH = re.compile(r"(?:file://)?(?:~[\w.-]*|(?:.*[/\\])?\.\.)?[/\\].*|[A-Za-z]:[/\\].*", re.DOTALL)
 LOCAL_FLAGS = {"runs_dir": "runs", "upload_model": False, "hf_entity": None, "track": False, "wandb_entity": None}
 
 
