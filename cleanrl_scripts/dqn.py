@@ -324,7 +324,7 @@ def declare() -> "Declaration":
         "normalized": ["act", "update.observations", "update.next_observations"],
         "warm_start": lambda args: {"start_e": args.end_e},
         "one_thread": lambda args: args.batch_size * max(args.hidden_sizes, default=0) ** 2 < 4e6,
-        "relatives": {"continuous": "sac_continuous.py", "images": "dqn_atari.py"},
+        "relatives": {"pixels": "sac_pixels.py", "continuous": "sac_continuous.py", "images": "dqn_atari.py"},
     }
 
 

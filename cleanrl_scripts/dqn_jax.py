@@ -410,7 +410,7 @@ def declare() -> "Declaration":
         "normalized": ["act", "update.observations", "update.next_observations"],
         "warm_start": lambda args: {"start_e": args.end_e},
         "one_thread": is_small,
-        "relatives": {"continuous": "sac_continuous_jax.py", "images": "dqn_atari_jax.py"},
+        "relatives": {"pixels": "sac_pixels.py", "continuous": "sac_continuous_jax.py", "images": "dqn_atari_jax.py"},
     }
 
 

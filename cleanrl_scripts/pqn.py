@@ -127,6 +127,7 @@ class Rollout:
         self.next_values = np.zeros(shape, np.float32)  # max_a Q(s', a), as it was when played
         self.terminated = np.zeros(shape, bool)
         self.ended = np.zeros(shape, bool)  # the next row belongs to another episode
+        self.idle = np.zeros(shape, bool)  # no transition: the simulator spent the step on a reset
 
     def add(
         self,
@@ -136,6 +137,7 @@ class Rollout:
         next_values: np.ndarray,
         terminated: np.ndarray,
         ended: np.ndarray,
+        idle: np.ndarray | bool = False,
     ) -> None:
         """Store one transition of each environment."""
         row = self.added % len(self.rewards)
@@ -145,6 +147,7 @@ class Rollout:
         self.next_values[row] = next_values
         self.terminated[row] = terminated
         self.ended[row] = ended
+        self.idle[row] = idle
         self.added += 1
 
     def truncate_episodes(self) -> None:
@@ -285,10 +288,13 @@ def explore(args: Args, q_values: np.ndarray, observations: np.ndarray, run: "Ru
 def learn(args: Args, agent: Agent, rollout: Rollout, run: "Run") -> None:
     """Fit Q to a whole rollout's returns, for a few epochs of shuffled minibatches."""
     returns = q_lambda_returns(rollout, args.gamma, args.q_lambda)
-    first_step = run.global_step - returns.size
+    transitions = np.flatnonzero(~rollout.idle)
+    if len(transitions) < args.num_minibatches:
+        return
+    first_step = run.global_step - len(transitions)
     agent.set_learning_rate(learning_rate_at(args, first_step))
     for _ in range(args.update_epochs):
-        shuffled = run.rng.permutation(returns.size)
+        shuffled = run.rng.permutation(transitions)
         for indices in np.array_split(shuffled, args.num_minibatches):
             slots = np.unravel_index(indices, returns.shape)
             observations, actions = rollout.observations[slots], rollout.actions[slots]
@@ -306,14 +312,16 @@ def train(args: Args, envs: VectorEnv, agent: Agent, rollout: Rollout, run: "Run
         actions = explore(args, q_values, observations, run)
         shown, rewards, terminated, truncated, info = envs.step(actions + first_action)
         ended = terminated | truncated
-        final_observations = [info["final_obs"][index] for index in ended.nonzero()[0]]
-        run.advance(rewards, ended, observations, shown, *final_observations)
+        next_observations = shown.copy()
+        for index in ended.nonzero()[0]:  # these already show their next episode
+            next_observations[index] = info["final_obs"][index]
+        run.advance(rewards, ended, observations, next_observations)
 
         q_values = agent.q_values(shown)  # one pass values this step and chooses the next
         next_values = q_values.max(1)
-        for index in truncated.nonzero()[0]:  # these already show their next episode
-            next_values[index] = agent.q_values(info["final_obs"][index][None]).max()
-        rollout.add(observations, actions, rewards, next_values, terminated, ended)
+        if truncated.any():
+            next_values[truncated] = agent.q_values(next_observations[truncated]).max(1)
+        rollout.add(observations, actions, rewards, next_values, terminated, ended, run.idle)
         observations = shown
 
         if rollout.added % args.num_steps == 0:
@@ -349,7 +357,7 @@ def declare() -> "Declaration":
         "warm_start": lambda args: {"start_e": args.end_e},
         "one_thread": one_thread,
         "ranges": {"q_lambda": (0, 1)},
-        "relatives": {"continuous": "sac_continuous.py", "images": "pqn_atari.py"},
+        "relatives": {"pixels": "sac_pixels.py", "continuous": "sac_continuous.py", "images": "pqn_atari.py"},
     }
 
 

@@ -186,11 +186,12 @@ def join_envs(
     args: Args,
     make_one: Callable[[Args], gym.Env] = make_plain_env,
     vectorize: Callable[..., VectorEnv] = SyncVectorEnv,
+    make_atari: Callable[[Args, str], VectorEnv] = make_atari_envs,
 ) -> VectorEnv:
     """Environments that show stacks of frames. Each resets in the step that ends its episode."""
     game = atari_game(args.env_id)
     if game:
-        envs: VectorEnv = make_atari_envs(args, game)
+        envs = make_atari(args, game)
     else:
         makers = [lambda: with_frame_stacks(args, make_one(args))] * args.num_envs
         envs = vectorize(makers, autoreset_mode=AutoresetMode.SAME_STEP)
@@ -215,6 +216,7 @@ class Rollout:
         self.next_values = np.zeros(shape, np.float32)  # max_a Q(s', a), as it was when played
         self.terminated = np.zeros(shape, bool)
         self.ended = np.zeros(shape, bool)  # the next row belongs to another episode
+        self.idle = np.zeros(shape, bool)  # no transition: the simulator spent the step on a reset
 
     def add(
         self,
@@ -224,6 +226,7 @@ class Rollout:
         next_values: np.ndarray,
         terminated: np.ndarray,
         ended: np.ndarray,
+        idle: np.ndarray | bool = False,
     ) -> None:
         """Store one transition of each environment."""
         row = self.added % len(self.rewards)
@@ -233,6 +236,7 @@ class Rollout:
         self.next_values[row] = next_values
         self.terminated[row] = terminated
         self.ended[row] = ended
+        self.idle[row] = idle
         self.added += 1
 
     def truncate_episodes(self) -> None:
@@ -406,10 +410,13 @@ def explore(args: Args, q_values: np.ndarray, run: "Run") -> np.ndarray:
 def learn(args: Args, agent: Agent, rollout: Rollout, run: "Run") -> None:
     """Fit Q to a whole rollout's returns, for a few epochs of shuffled minibatches."""
     returns = q_lambda_returns(rollout, args.gamma, args.q_lambda)
-    first_step = run.global_step - returns.size
+    transitions = np.flatnonzero(~rollout.idle)
+    if len(transitions) < args.num_minibatches:
+        return
+    first_step = run.global_step - len(transitions)
     agent.set_learning_rate(learning_rate_at(args, first_step))
     for _ in range(args.update_epochs):
-        shuffled = run.rng.permutation(returns.size)
+        shuffled = run.rng.permutation(transitions)
         for indices in np.array_split(shuffled, args.num_minibatches):
             slots = np.unravel_index(indices, returns.shape)
             observations, actions = rollout.observations[slots], rollout.actions[slots]
@@ -419,7 +426,7 @@ def learn(args: Args, agent: Agent, rollout: Rollout, run: "Run") -> None:
 
 def train(args: Args, envs: VectorEnv, agent: Agent, rollout: Rollout, run: "Run") -> None:
     first_action = cast(Discrete, envs.single_action_space).start
-    is_atari = isinstance(envs.unwrapped, AtariVectorEnv)
+    is_atari = isinstance(envs.unwrapped, AtariVectorEnv) or "atari" in envs.metadata
     # Environment i adds i to this seed. With --seed itself, runs would share environments.
     observations, info = envs.reset(seed=int(run.rng.integers(2**30)))
     lives = info.get("lives")
@@ -441,9 +448,9 @@ def train(args: Args, envs: VectorEnv, agent: Agent, rollout: Rollout, run: "Run
 
         q_values = agent.q_values(shown)  # one pass values this step and chooses the next
         next_values = q_values.max(1)
-        for index in truncated.nonzero()[0]:  # these already show their next episode
-            next_values[index] = agent.q_values(info["final_obs"][index][None]).max()
-        rollout.add(observations, actions, rewards, next_values, terminated, ended)
+        if truncated.any():  # these already show their next episode
+            next_values[truncated] = agent.q_values(np.stack(info["final_obs"][truncated])).max(1)
+        rollout.add(observations, actions, rewards, next_values, terminated, ended, run.idle)
         observations = shown
 
         if rollout.added % args.num_steps == 0:
@@ -478,7 +485,7 @@ def declare() -> "Declaration":
         "networks": {"policy": None},
         "warm_start": lambda args: {"start_e": args.end_e},
         "ranges": {"q_lambda": (0, 1)},
-        "relatives": {"continuous": "sac_continuous.py", "discrete": "pqn.py"},
+        "relatives": {"pixels": "sac_pixels.py", "continuous": "sac_continuous.py", "discrete": "pqn.py"},
     }
 
 

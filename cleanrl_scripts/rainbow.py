@@ -239,8 +239,9 @@ class ReplayBuffer:
         next_observations: np.ndarray,
         terminated: np.ndarray,
         ended: np.ndarray,
+        idle: np.ndarray | bool = False,
     ) -> None:
-        """Store one transition of each environment."""
+        """Store one transition of each environment, unless the simulator spent it on a reset."""
         row = self.added % self.rows
         self.observations[row] = observations
         self.actions[row] = actions
@@ -249,7 +250,9 @@ class ReplayBuffer:
         self.terminated[row] = terminated
         self.added += 1
         self.waiting += 1
-        self.complete_windows(ended)
+        self.complete_windows(ended | idle)
+        if np.any(idle):  # no window leads into their slots, and none starts there
+            self.tree[row * self.args.num_envs + np.flatnonzero(idle)] = 0
 
     def truncate_episodes(self) -> None:
         """After a resume the simulators start afresh, so the episodes in flight are over."""
@@ -676,7 +679,7 @@ def train(args: Args, envs: VectorEnv, agent: Agent, buffer: ReplayBuffer, run: 
         for index in ended.nonzero()[0]:  # these already show their next episode
             next_observations[index] = info["final_obs"][index]
         steps = run.advance(rewards, ended, observations, next_observations)
-        buffer.add(observations, actions, rewards, next_observations, terminated, ended)
+        buffer.add(observations, actions, rewards, next_observations, terminated, ended, run.idle)
         observations = shown
 
         for step in steps:  # one for each transition just made, so the schedule ignores --num-envs
@@ -721,7 +724,7 @@ def declare() -> "Declaration":
             "prioritized_replay_beta": (0, 1),
             "prioritized_replay_eps": (math.ulp(0), math.inf),
         },
-        "relatives": {"continuous": "sac_continuous.py", "images": "rainbow_atari.py"},
+        "relatives": {"pixels": "sac_pixels.py", "continuous": "sac_continuous.py", "images": "rainbow_atari.py"},
     }
 
 

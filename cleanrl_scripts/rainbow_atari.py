@@ -208,11 +208,12 @@ def join_envs(
     args: Args,
     make_one: Callable[[Args], gym.Env] = make_plain_env,
     vectorize: Callable[..., VectorEnv] = SyncVectorEnv,
+    make_atari: Callable[[Args, str], VectorEnv] = make_atari_envs,
 ) -> VectorEnv:
     """Environments that show stacks of frames. Each resets in the step that ends its episode."""
     game = atari_game(args.env_id)
     if game:
-        envs: VectorEnv = make_atari_envs(args, game)
+        envs = make_atari(args, game)
     else:
         makers = [lambda: with_frame_stacks(args, make_one(args))] * args.num_envs
         envs = vectorize(makers, autoreset_mode=AutoresetMode.SAME_STEP)
@@ -237,7 +238,7 @@ class Stepper:
     def __init__(self, envs: VectorEnv, terminal_on_life_loss: bool = True) -> None:
         self.envs = envs
         self.terminal_on_life_loss = terminal_on_life_loss
-        self.is_atari = isinstance(envs.unwrapped, AtariVectorEnv)
+        self.is_atari = isinstance(envs.unwrapped, AtariVectorEnv) or "atari" in envs.metadata
         self.first_action = cast(Discrete, envs.single_action_space).start
         self.lives = np.zeros(envs.num_envs)
 
@@ -394,19 +395,20 @@ class ReplayBuffer:
     def begin_episodes(self, envs: np.ndarray, observations: np.ndarray) -> None:
         self.append_frames(envs, observations[envs, -1], ages=0)
 
-    def add(self, step: Step) -> None:
-        """Store one transition of each environment."""
-        envs = np.arange(len(step.actions))
-        rows = (self.written - 1) % self.rows
-        self.actions[rows, envs] = step.actions
-        self.rewards[rows, envs] = step.rewards
-        self.terminated[rows, envs] = step.terminated
-        self.append_frames(envs, step.next_observations[:, -1], ages=self.ages[rows, envs] + 1)
+    def add(self, step: Step, idle: np.ndarray | bool = False) -> None:
+        """Store one transition of each environment, unless the simulator spent it on a reset."""
+        envs = np.flatnonzero(~np.full(len(step.actions), idle))
+        rows = (self.written[envs] - 1) % self.rows
+        self.actions[rows, envs] = step.actions[envs]
+        self.rewards[rows, envs] = step.rewards[envs]
+        self.terminated[rows, envs] = step.terminated[envs]
+        self.append_frames(envs, step.next_observations[envs, -1], ages=self.ages[rows, envs] + 1)
         self.added += 1
-        self.waiting += 1
+        self.waiting[envs] += 1
         self.complete_windows(step.ended)
-        if step.ended.any():
-            self.begin_episodes(envs[step.ended], step.observations)
+        starting = np.flatnonzero(step.ended | idle)
+        if starting.size:
+            self.begin_episodes(starting, step.observations)
 
     def append_frames(self, envs: np.ndarray, frames: np.ndarray, ages: np.ndarray | int) -> None:
         rows = self.written[envs] % self.rows
@@ -880,7 +882,7 @@ def train(args: Args, envs: VectorEnv, agent: Agent, buffer: ReplayBuffer, run: 
         outcome = stepper.receive()
         steps = run.advance(outcome.scores, outcome.ended)
         stepper.send(explore(args, agent, outcome.observations, run))  # played while we learn
-        buffer.add(outcome)
+        buffer.add(outcome, run.idle)
 
         for step in steps:  # one for each transition just made, so the schedule ignores --num-envs
             if step >= args.learning_starts and follower.is_due(step, run):
@@ -928,7 +930,7 @@ def declare() -> "Declaration":
             "prioritized_replay_beta": (0, 1),
             "prioritized_replay_eps": (math.ulp(0), math.inf),
         },
-        "relatives": {"continuous": "sac_continuous.py", "discrete": "rainbow.py"},
+        "relatives": {"pixels": "sac_pixels.py", "continuous": "sac_continuous.py", "discrete": "rainbow.py"},
     }
 
 

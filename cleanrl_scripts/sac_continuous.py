@@ -437,7 +437,7 @@ def declare() -> "Declaration":
             "policy_frequency": (1, 1024),
             "alpha": (0, math.inf),
         },
-        "relatives": {"discrete": "dqn.py", "images": "dqn_atari.py"},
+        "relatives": {"pixels": "sac_pixels.py", "goals": "sac_her.py", "discrete": "dqn.py", "images": "dqn_atari.py"},
     }
 
 

@@ -537,7 +537,12 @@ def declare() -> "Declaration":
             "policy_frequency": (1, 1024),
             "alpha": (0, math.inf),
         },
-        "relatives": {"discrete": "dqn_jax.py", "images": "dqn_atari_jax.py"},
+        "relatives": {
+            "pixels": "sac_pixels.py",
+            "goals": "sac_her.py",
+            "discrete": "dqn_jax.py",
+            "images": "dqn_atari_jax.py",
+        },
     }
 
 

@@ -393,7 +393,7 @@ def declare() -> "Declaration":
             "policy_noise": (0, math.inf),
             "noise_clip": (0, math.inf),
         },
-        "relatives": {"discrete": "dqn.py", "images": "dqn_atari.py"},
+        "relatives": {"pixels": "sac_pixels.py", "goals": "sac_her.py", "discrete": "dqn.py", "images": "dqn_atari.py"},
     }
 
 

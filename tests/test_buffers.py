@@ -30,7 +30,8 @@ def on_host(array):
 class World:
     """Feeds a script's buffer random episodes of unique frames, and keeps every whole transition in plain lists."""
 
-    def __init__(self, name, rng, num_envs, rows, stack=1, frame=(3,), place=None, **flags):
+    def __init__(self, name, rng, num_envs, rows, stack=1, frame=(3,), place=None, late=False, **flags):
+        self.late = late  # next-step autoreset: an episode's last step shows its end, and the next step is idle
         self.name, self.module, self.rng, self.num_envs, self.rows = name, script(name), rng, num_envs, rows
         self.pixel, self.stack, self.frame = name in PIXEL, stack, frame
         flags |= {"frame_stack": stack} if self.pixel else {}
@@ -56,6 +57,7 @@ class World:
         for transitions in filter(None, self.history):
             transitions[-1]["ended"] = True
         self.observations = np.stack([self.draw() for _ in range(self.num_envs)])
+        self.idle = np.zeros(self.num_envs, bool)
         if self.name in RAINBOW:
             self.buffer.truncate_episodes()
         if self.pixel:
@@ -66,20 +68,25 @@ class World:
         """Actions are serial numbers, so that a sample names the transition that it claims to be."""
         actions, self.count = self.count + np.arange(self.num_envs), self.count + self.num_envs
         following = np.stack([self.draw(observation) for observation in self.observations])
-        shown = np.stack([self.draw() if ended[env] else following[env] for env in range(self.num_envs)])
+        idle = self.idle
+        rewards, terminated, ended = rewards * ~idle, terminated & ~idle, ended & ~idle
+        began = idle if self.late else ended
+        shown = np.stack([self.draw() if began[env] else following[env] for env in range(self.num_envs)])
+        following[idle] = shown[idle]
         for env, transitions in enumerate(self.history):
             values = {"observation": self.observations[env], "reward": rewards[env], "next": following[env]}
             slot = self.slots_used[env] - self.pixel
             transitions.append(values | {"terminated": terminated[env], "ended": ended[env], "slot": slot})
+            transitions[-1]["idle"] = idle[env]
         if self.pixel:
-            self.buffer.add(self.module.Step(actions, shown, following, None, rewards, terminated, ended))
+            self.buffer.add(self.module.Step(actions, shown, following, None, rewards, terminated, ended), idle)
         elif self.name in RAINBOW:
-            self.buffer.add(self.observations, actions, rewards, following, terminated, ended)
+            self.buffer.add(self.observations, actions, rewards, following, terminated, ended, idle)
         else:
             actions = actions[:, None] if self.name in CONTINUOUS else actions
-            self.buffer.add(self.module.Batch(self.observations, actions, rewards, following, terminated))
-        self.slots_used += 1 + ended * self.pixel
-        self.observations = shown
+            self.buffer.add(self.module.Batch(self.observations, actions, rewards, following, terminated), idle)
+        self.slots_used += 1 + ended * self.pixel  # in a ring of frames, an idle step takes one for its first frame
+        self.observations, self.idle = shown, ended & self.late
 
     def expected(self):
         """{action: (observation, return, next observation, discount)} for all that the buffer should still offer."""
@@ -87,6 +94,8 @@ class World:
         for env, transitions in enumerate(self.history):
             for index, first in enumerate(transitions):
                 if first["slot"] - (self.stack - 1) + self.rows < self.slots_used[env]:  # overwritten
+                    continue
+                if first["idle"]:
                     continue
                 window = transitions[index : index + self.n_step]
                 if len(window) < self.n_step and not any(transition["ended"] for transition in window):
@@ -125,13 +134,19 @@ def test_they_do_wherever_the_frames_are_kept(name, place, seed):
     compare_with_a_naive_buffer(name, seed, place)
 
 
-def compare_with_a_naive_buffer(name, seed, place=None):
+@each(REPLAYING)
+@pytest.mark.parametrize("seed", [3, 4, 5])
+def test_they_do_where_the_simulator_spends_steps_on_resets(name, seed):
+    compare_with_a_naive_buffer(name, seed, late=True)
+
+
+def compare_with_a_naive_buffer(name, seed, place=None, late=False):
     rng = np.random.default_rng(seed)
     num_envs, n_step, stack = [1, 3, 5][seed % 3], [3, 1, 5, 2, 3, 4][seed], [4, 1, 3, 4, 2, 4][seed]
     flags = {"gamma": 0.5} | ({"n_step": n_step} if name in RAINBOW else {})
     flags |= {"stack": stack, "frame": (2, 3, 3) if seed % 2 else (2, 3)} if name in PIXEL else {}
     smallest = (stack + 2 * n_step + 1 if name in RAINBOW else stack + 2) if name in PIXEL else n_step
-    world = World(name, rng, num_envs, rows=smallest if seed < 3 else 23, place=place, **flags)
+    world = World(name, rng, num_envs, rows=smallest if seed < 3 else 23, place=place, late=late, **flags)
     for step in range(150):
         if rng.random() < 0.05:
             world.restart()

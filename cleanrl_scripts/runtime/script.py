@@ -77,8 +77,9 @@ class Script:
 
     def make_env(self, args: Flags, render: bool = False) -> gym.Env:
         """The script's plain environment, with its wrappers, and held to its spaces."""
-        maker = Environments(self.algorithm()).maker
-        return maker.checked(args, render) if maker.stack else maker.for_evaluation(args, render)
+        environments = Environments(self.algorithm())
+        env = environments.plain(args, render)
+        return env if environments.maker.stack else environments.maker.for_playing(args, env)
 
     def make_envs(self, args: Flags) -> gym.vector.VectorEnv:
         """The vector environment that is trained on."""

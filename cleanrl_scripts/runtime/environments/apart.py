@@ -70,6 +70,7 @@ def sending_by_value(module_name: str) -> Iterator[None]:
 def named_in_main(args: Flags) -> dict[str, Any]:
     """What wrappers and registered ids call `__main__:NAME`. The worker has another main module."""
     texts = [*args.wrappers, *(str(spec.entry_point) for spec in gym.registry.values())]
+    texts += [str(spec.vector_entry_point) for spec in gym.registry.values()]
     paths = [text.removeprefix("__main__:") for text in texts if text.startswith("__main__:")]
     names = {path.partition("=")[0].partition(".")[0].strip() for path in paths}
     return {name: value for name, value in vars(sys.modules["__main__"]).items() if name in names}

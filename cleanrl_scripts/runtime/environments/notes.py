@@ -5,6 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from .arrays import to_numpy
+
 SUCCESS_KEYS = ("is_success", "success")
 
 
@@ -17,10 +19,14 @@ class Notes:
         self.idle = np.zeros(num_envs, bool)  # the latest step only reset it
 
 
-def success_in(info: Mapping[str, Any]) -> float:
-    """1 or 0 from the `info` of an episode's last step, or NaN if that has no such number."""
+def successes_in(info: Mapping[str, Any], rows: int) -> np.ndarray:
+    """For each environment, 1 or 0 from the `info` of an episode's last step, or NaN if that has no such number."""
     for key in SUCCESS_KEYS:
-        value = np.asarray(info.get(key))
-        if value.size == 1 and value.dtype.kind in "biuf" and np.isfinite(value).all():
-            return float(value.item() > 0)
-    return np.nan
+        values = to_numpy(info.get(key))
+        if values.size == rows and values.dtype.kind in "biuf":
+            return np.where(np.isnan(values), np.nan, values > 0).ravel()
+    return np.full(rows, np.nan)
+
+
+def success_in(info: Mapping[str, Any]) -> float:
+    return float(successes_in(info, 1)[0]) if any(key in info for key in SUCCESS_KEYS) else np.nan

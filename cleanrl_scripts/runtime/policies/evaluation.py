@@ -37,7 +37,7 @@ class Evaluation:
     """Episodes are played one after another, since the first to finish side by side would be the short ones."""
 
     args: Flags
-    env: gym.Env
+    env: Any
     policy: Policy
     has_step_limit: bool
     videos: Videos | None = None
@@ -45,9 +45,18 @@ class Evaluation:
 
     def play(self, stream: tuple[int, ...] = (1,)) -> Scores:
         """Each `stream` has episodes of its own."""
-        args, scores = self.args, Scores()
+        args = self.args
         limit = args.eval_max_steps or (None if self.has_step_limit else STEP_LIMIT)
         seed_globals(args.seed, *stream)
+        scores = self.play_all(stream, limit)
+        if scores.cut and not args.eval_max_steps:
+            warn(
+                f"stopped {scores.cut} of the evaluation's episodes after {limit:,} steps; --eval-max-steps moves that"
+            )
+        return scores
+
+    def play_all(self, stream: tuple[int, ...], limit: int | None) -> Scores:
+        args, scores = self.args, Scores()
         for episode in range(args.eval_episodes):
             self.poll()
             observation, info = self.env.reset(seed=first_seed(args.seed, *stream) + episode)
@@ -56,10 +65,6 @@ class Evaluation:
             scores.returns.append(total)
             scores.successes.append(success)
             scores.cut += not ended
-        if scores.cut and not args.eval_max_steps:
-            warn(
-                f"stopped {scores.cut} of the evaluation's episodes after {limit:,} steps; --eval-max-steps moves that"
-            )
         return scores
 
     def play_on(self, observation: Any, info: dict[str, Any], limit: int | None, video: Any) -> tuple:

@@ -13,6 +13,8 @@ from ..algorithm import Algorithm
 from ..environments.joining import Joined, close_envs
 from ..environments.making import Environments
 from ..environments.seeding import seed_torch
+from ..environments.simulated import Simulated
+from ..environments.simulator_trial import vector_layers
 from ..environments.spaces import leaves_of
 from ..environments.trial import Trial, refuse_normalizers
 from ..errors import BadInput, say
@@ -39,6 +41,7 @@ from .warm_start import start_from
 class Training:
     job: Job
     trial: Trial
+    environments: Environments
     run: Run
     envs: gym.vector.VectorEnv
     evaluations: ExitStack  # holds the environment of --eval-frequency
@@ -50,20 +53,20 @@ def shapes_of(space: gym.Space) -> dict[str, Any] | tuple[int, ...] | None:
     return parts.get("", parts)
 
 
-def make_envs(algorithm: Algorithm, args: Flags, expected: gym.Space, stack: ExitStack) -> gym.vector.VectorEnv:
+def make_envs(environments: Environments, args: Flags, expected: gym.Space, stack: ExitStack) -> gym.vector.VectorEnv:
+    algorithm = environments.algorithm
     random.seed(args.seed)  # here, so that what the checks drew changes nothing
     np.random.seed(args.seed)
     if "torch" not in algorithm.framework.libraries:
         seed_torch(args.seed)
-    envs = Environments(algorithm).for_training(args)
+    envs = environments.for_training(args)
     stack.callback(close_envs, envs, abandon=True)
     if shapes_of(envs.single_observation_space) != shapes_of(expected):
         raise BadInput("join_envs changes the shape of observations, unseen by evaluation; do that in make_plain_env")
-    layers = [envs]
-    while isinstance(layers[-1], gym.vector.VectorWrapper):
-        layers.append(layers[-1].env)
+    if environments.instance and not isinstance(envs.unwrapped, Simulated):
+        raise TypeError("join_envs must join its environments with `vectorize`, or --vectorize is lost on it")
     if not args.resume:
-        refuse_normalizers(layers, flat=not algorithm.images)
+        refuse_normalizers(vector_layers(envs), flat=not algorithm.images)
     return envs
 
 
@@ -85,12 +88,12 @@ def load_stored(job: Job, trial: Trial, run: Run, stack: ExitStack) -> None:
         run.record["init_from"] = start_from(source, run)
 
 
-def build(job: Job, trial: Trial, device: str, stack: ExitStack) -> Training:
+def build(job: Job, environments: Environments, trial: Trial, device: str, stack: ExitStack) -> Training:
     """`stack` releases what it opens."""
     algorithm, args = job.algorithm, trial.args
-    spaces = Environments(algorithm).agent_spaces(args, trial.spaces)
+    spaces = environments.agent_spaces(args, trial.spaces)
     buffer, size = make_buffer(algorithm, args, spaces, trial.observation)
-    envs = make_envs(algorithm, args, spaces[0], stack)
+    envs = make_envs(environments, args, spaces[0], stack)
     agent = algorithm.agent(args, *spaces, **algorithm.framework.agent_options(args))
     learner = Learner(algorithm, agent, buffer, make_normalizer(algorithm, trial))
     # A run's objects refer to each other, so a program's next run would find these gigabytes still taken.
@@ -104,7 +107,7 @@ def build(job: Job, trial: Trial, device: str, stack: ExitStack) -> Training:
     demonstrations = load_demonstrations(job, trial, run)
     evaluations = stack.enter_context(ExitStack())
     if args.eval_frequency:
-        run.evaluation = PeriodicEvaluation(run, trial, evaluations)
+        run.evaluation = PeriodicEvaluation(run, environments, trial, evaluations)
     describe(job, run, device)
     if args.track:
         run.tracker.start(args, job.start, run.record, stack)
@@ -118,4 +121,4 @@ def build(job: Job, trial: Trial, device: str, stack: ExitStack) -> Training:
         demonstrations.keep(run.folder)
     masks = ", action masks" if args.action_masks else ""
     say(f"device {device}, observations {shapes_of(spaces[0])}{masks}, buffer {size / 1e9:.3g} GB")
-    return Training(job, trial, run, envs, evaluations, demonstrations)
+    return Training(job, trial, environments, run, envs, evaluations, demonstrations)

@@ -15,13 +15,17 @@ import numpy as np
 from ..algorithm import Algorithm
 from ..environments.making import Environments, has_step_limit
 from ..environments.seeding import keeping_random_state, seed_globals
-from ..environments.trial import try_env
+from ..environments.simulated import Simulated
+from ..environments.simulator_trial import try_simulator
+from ..environments.simulators import make_instance
+from ..environments.trial import Trial, try_env
 from ..environments.workers import WorkerDied
 from ..errors import Failure, fail, refusing_bad_input, say, warn
 from ..flags.groups import Flags
 from ..flags.secrets import hiding_secrets
 from ..policies.evaluation import Evaluation
 from ..policies.loading import policy_from
+from ..policies.side_by_side import SideBySide
 from ..policies.videos import Videos, try_video
 from ..policies.window import Window
 from ..sharing.upload import repo_for, upload
@@ -46,7 +50,7 @@ def evaluate_model(job: Job, model: Stored, stack: ExitStack) -> Path:
     if is_on_hub(args.eval):  # videos do not belong in the client's cache
         folder = job.start / args.runs_dir / re.sub("[:/]+", "__", args.eval)
     with_frames = replace(args, capture_video=args.capture_video or args.render)
-    env = stack.enter_context(closing(Environments(job.algorithm).for_evaluation(with_frames)))
+    env = stack.enter_context(closing(Environments(job.algorithm).for_scoring(with_frames)))
     policy, has_limit = policy_from(job.algorithm, args, model, env), has_step_limit(env)
     if args.capture_video:
         try_video(env)
@@ -56,7 +60,8 @@ def evaluate_model(job: Job, model: Stored, stack: ExitStack) -> Path:
         tracker.start_for_evaluation(args, job.start, f"{folder.name}/{model.path.stem}", stack)
     if args.render:
         env = Window(env, args.env_id, stack)
-    scores = Evaluation(args, env, policy, has_limit, videos).play()
+    kind = SideBySide if isinstance(env, Simulated) else Evaluation
+    scores = kind(args, env, policy, has_limit, videos).play()
     mean = float(np.mean(scores.returns))
     tracker.log(0, {"eval/mean_return": mean} | scores.success_rate("eval/success_rate"))
     tracker.log_videos(0, videos.paths if videos else [])
@@ -87,6 +92,16 @@ def run_job(job: Job, train: Callable) -> Path:
     return folder
 
 
+def try_environments(job: Job, stack: ExitStack) -> tuple[Environments, Trial]:
+    args, environments = job.args, Environments(job.algorithm)
+    environments.check_idle_steps(args)
+    if not environments.is_simulated(args):
+        return environments, try_env(environments, args, job.chosen, try_video)
+    instance = stack.enter_context(closing(make_instance(args)))
+    environments = replace(environments, instance=instance)
+    return environments, try_simulator(environments, instance, args, job.chosen)
+
+
 def train_or_evaluate(job: Job, train: Callable) -> Path:
     algorithm, args = job.algorithm, job.args
     if str(job.start) not in sys.path and (":" in args.env_id or args.wrappers):
@@ -100,9 +115,9 @@ def train_or_evaluate(job: Job, train: Callable) -> Path:
             if args.eval and job.stored:
                 return evaluate_model(job, job.stored, stack)
             with keeping_random_state():
-                trial = try_env(Environments(algorithm), args, job.chosen, try_video)
+                environments, trial = try_environments(job, stack)
             try:
-                training = build(job, trial, device, stack)
+                training = build(job, environments, trial, device, stack)
             except WorkerDied as error:
                 fail(error, 1)
         carry_out(training, train, stack)

@@ -9,23 +9,21 @@ from ..environments.making import Environments
 from ..environments.seeding import keeping_random_state
 from ..environments.trial import Trial
 from ..errors import explaining, say
-from ..policies.evaluation import Evaluation
-from ..policies.policy import Policy
 from ..storage.files import read_header
 from ..storage.formats import BEST_MODEL
 from .run import Run
+from .scoring import evaluation_of
 
 
 class PeriodicEvaluation:
     """Each plays episodes of its own, and none those of the final evaluation or of --eval."""
 
-    def __init__(self, run: Run, trial: Trial, stack: ExitStack) -> None:
-        self.run, self.args, learner = run, replace(run.args, capture_video=False), run.learner
+    def __init__(self, run: Run, environments: Environments, trial: Trial, stack: ExitStack) -> None:
+        self.run, self.args = run, replace(run.args, capture_video=False)
         with keeping_random_state():
-            self.env = Environments(learner.algorithm).beside_training(self.args, trial.may_share)
+            self.env = environments.beside_training(self.args, trial.may_share)
         stack.enter_context(closing(self.env))
-        policy = Policy(learner.algorithm, self.args, learner.agent, trial.spaces, learner.normalizer)
-        self.evaluation = Evaluation(self.args, self.env, policy, trial.has_step_limit, poll=run.poll_evaluation)
+        self.evaluation = evaluation_of(run, environments, trial, self.env, videos=None)
         if run.args.resume and (path := run.folder / BEST_MODEL).exists():  # it may be newer than the checkpoint
             with explaining(f"cannot read {path}; delete it"):
                 run.record["best"] = read_header(path)["best"]

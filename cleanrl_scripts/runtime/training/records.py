@@ -21,8 +21,10 @@ def describe(job: Job, run: Run, device: str) -> None:
     """Bring the record up to date, and keep what it says of how the run began."""
     algorithm, record = job.algorithm, run.record
     libraries = [*algorithm.framework.libraries, "numpy", "gymnasium"]
-    if algorithm.images:
+    if algorithm.images and "atari_game" in algorithm.images:
         libraries.append("ale-py")
+    if run.args.vectorize == "envpool":
+        libraries.append("envpool")
     record |= run.header | {
         "algorithm": record.get("algorithm", run.header["algorithm"]),
         "config": record.get("config", {}) | run.header["config"],  # with the flags that only an earlier script had

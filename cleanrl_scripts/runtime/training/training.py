@@ -7,16 +7,15 @@ from dataclasses import replace
 import numpy as np
 
 from ..environments.joining import close_envs
-from ..environments.making import Environments
 from ..errors import say
-from ..policies.evaluation import Evaluation, Scores
+from ..policies.evaluation import Scores
 from ..policies.normalizing import NormalizedAgent
-from ..policies.policy import Policy
 from ..policies.videos import Videos
 from ..storage.formats import BEST_MODEL, CHECKPOINT, LEARNER
 from .building import Training
 from .compiling import telling_of_compiling
 from .records import note_modules
+from .scoring import evaluation_of
 from .stopping import saving_if_stopped
 
 
@@ -42,10 +41,9 @@ def evaluate(training: Training) -> Scores:
     run, trial, algorithm = training.run, training.trial, training.job.algorithm
     args, agent = run.args, run.learner.agent
     videos = Videos(run.folder, f"seed{args.seed}") if args.capture_video else None
-    policy = Policy(algorithm, args, agent, trial.spaces, run.learner.normalizer)
     playing = algorithm.framework.set_playing(agent, algorithm.networks)
-    with playing, closing(Environments(algorithm).for_evaluation(args)) as env:
-        scores = Evaluation(args, env, policy, trial.has_step_limit, videos, run.poll_evaluation).play()
+    with playing, closing(training.environments.for_scoring(args)) as env:
+        scores = evaluation_of(run, training.environments, trial, env, videos).play()
     run.signals.work()
     for index, value in enumerate(scores.returns):
         run.log(run.global_step + index + 1, {"eval/episodic_return": value})
