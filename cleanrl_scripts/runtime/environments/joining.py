@@ -10,6 +10,7 @@ from functools import partial
 from typing import Any
 
 import gymnasium as gym
+import numpy as np
 
 from ..flags.groups import Flags
 from ..memory import check_memory
@@ -22,11 +23,23 @@ from .workers import WORKER_BYTES, Portable, SendableInfo, WorkerDied, kill, set
 DYING_S = 5  # how long after closing its pipe a worker may take to end
 
 
+def make_room_for_floats(vector_infos: dict[str, Any], env_info: dict[str, Any]) -> None:
+    """Gymnasium takes an array's type from the first environment, so after a 0 there it would cut a 0.5 to 0."""
+    for key, value in env_info.items():
+        array = vector_infos.get(key)
+        if isinstance(array, np.ndarray) and array.dtype.kind in "biu" and isinstance(value, float | np.floating):
+            vector_infos[key] = array.astype(np.float64)
+
+
 class Joined(gym.vector.VectorEnv):
     """What our vector environments add to Gymnasium's."""
 
     own_spaces: OwnSpaces
     notes: Notes
+
+    def call_first(self, name: str, *arguments: Any) -> Any:
+        """What a method of the first environment gives. AttributeError if it has none of that name."""
+        raise NotImplementedError
 
     def _add_info(self, vector_infos: dict[str, Any], env_info: dict[str, Any], env_num: int) -> dict[str, Any]:
         """Gymnasium merges each `info` into arrays, and raises where types or shapes differ. We skip those."""
@@ -36,6 +49,8 @@ class Joined(gym.vector.VectorEnv):
         if "final_obs" in env_info and "final_info" in env_info:
             self.notes.own_returns[env_num] = env_info["final_info"].pop(OWN_RETURN, math.nan)
             self.notes.successes[env_num] = success_in(env_info["final_info"])
+        if env_num:
+            make_room_for_floats(vector_infos, env_info)
         try:
             return super()._add_info(vector_infos, env_info, env_num)
         except Exception:
@@ -46,7 +61,8 @@ class Joined(gym.vector.VectorEnv):
 
 
 class EnvsHere(Joined, gym.vector.SyncVectorEnv):
-    pass
+    def call_first(self, name: str, *arguments: Any) -> Any:
+        return self.envs[0].get_wrapper_attr(name)(*arguments)
 
 
 class EnvsInWorkers(Joined, gym.vector.AsyncVectorEnv):
@@ -67,13 +83,17 @@ class EnvsInWorkers(Joined, gym.vector.AsyncVectorEnv):
                     time.sleep(0.01)
             raise
 
-    def _poll_pipe_envs(self, timeout: float | None = None) -> bool:
+    def wait_for(self, index: int) -> None:
         """A dead worker's pipe stays open if a process that it started lives on, so waiting for it would never end."""
+        pipe = self.parent_pipes[index]
+        while pipe and not pipe.poll(1):
+            if not self.processes[index].is_alive() and not pipe.poll():  # it may have left last words
+                self.check_alive(index)
+
+    def _poll_pipe_envs(self, timeout: float | None = None) -> bool:
         if timeout is None:
-            for index, pipe in enumerate(self.parent_pipes):
-                while pipe and not pipe.poll(1):
-                    if not self.processes[index].is_alive() and not pipe.poll():  # it may have left last words
-                        self.check_alive(index)
+            for index in range(self.num_envs):
+                self.wait_for(index)
         return super()._poll_pipe_envs(timeout)
 
     def _check_spaces(self) -> None:
@@ -87,6 +107,21 @@ class EnvsInWorkers(Joined, gym.vector.AsyncVectorEnv):
     def step(self, actions: Any) -> Any:
         with self.naming_the_dead():
             return super().step(actions)
+
+    def call_first(self, name: str, *arguments: Any) -> Any:
+        """Gymnasium's `call` would have every worker do it."""
+        self._assert_is_running()
+        if self._state != gym.vector.async_vector_env.AsyncState.DEFAULT:
+            raise RuntimeError(f"cannot call {name} while the workers' answers to {self._state.value} are unread")
+        with self.naming_the_dead():
+            self.parent_pipes[0].send(("_call", ("try_method", (name, *arguments), {})))
+            self.wait_for(0)
+            outcome, is_alive = self.parent_pipes[0].recv()
+        self._raise_if_errors([is_alive] + [True] * (self.num_envs - 1))
+        result, error, trace = outcome
+        if error is not None:
+            raise error from RuntimeError(f"in the worker of environment 0:\n{trace}")
+        return result
 
 
 def make_watched(make_one: Callable[[], gym.Env]) -> gym.Env:

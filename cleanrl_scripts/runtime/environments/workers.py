@@ -8,6 +8,7 @@ import pickle
 import runpy
 import signal
 import threading
+import traceback
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
@@ -100,3 +101,11 @@ class SendableInfo(gym.Wrapper):
     def step(self, action: Any) -> Any:
         *outcome, info = self.env.step(action)
         return *outcome, sendable(info)
+
+    def try_method(self, name: str, *arguments: Any) -> tuple[Any, Exception | None, str]:
+        """Its result, or its error and the traceback. Gymnasium ends a worker in which an error is raised."""
+        try:
+            return self.get_wrapper_attr(name)(*arguments), None, ""
+        except Exception as error:
+            plain = RuntimeError(f"{type(error).__name__}: {error}")
+            return None, sendable({"error": error}).get("error", plain), traceback.format_exc()
