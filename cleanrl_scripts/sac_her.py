@@ -1,0 +1,839 @@
+# /// script
+# requires-python = ">=3.11"
+# dependencies = [
+#     "torch>=2.7", "gymnasium[mujoco]>=1.4", "numpy>=2", "safetensors>=0.8", "tensorboard>=2.20",
+#     "tyro>=1", "wandb>=0.22.1",
+#     # for the runtime
+#     "cloudpickle>=3", "filelock>=3.13", "imageio[ffmpeg]>=2.34", "psutil>=5.9", "pydantic>=2.11",
+#     "tqdm>=4.66",
+# ]
+# ///
+"""Soft Actor-Critic with hindsight experience replay, for goals that are seldom reached.
+
+Andrychowicz et al., 2017, https://arxiv.org/abs/1707.01495, with its "future" strategy. Unlike the
+paper: SAC in place of DDPG, goals that are relabelled when they are sampled, and a termination that
+is recomputed with the reward. The environment follows Gymnasium-Robotics' goal API.
+"""
+
+import hashlib
+import itertools
+import json
+import linecache
+import math
+import os
+import random
+import re
+import runpy
+import sys
+import time
+from collections.abc import Callable
+from contextlib import closing, suppress
+from copy import deepcopy
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any, Generic, NamedTuple, TypeVar, cast
+
+import gymnasium as gym
+import numpy as np
+import safetensors.numpy
+import torch
+import tyro
+from gymnasium.spaces import Box, Dict, MultiBinary
+from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv
+from tensorboard.summary.writer.event_file_writer import EventFileWriter, event_pb2
+from torch import Tensor, nn
+
+# The runtime adds resume, evaluation and their flags. Without it, this file still trains.
+FILE = Path(globals().get("__file__", "sac_her.py"))  # a notebook has no file
+BESIDE = FILE.parent / "runtime" / "beside.py"
+if BESIDE.exists():
+    runpy.run_path(str(BESIDE))  # a runtime beside this file goes before an installed one
+try:
+    from cleanrl_scripts.runtime.script import Declaration, Script
+    from cleanrl_scripts.runtime.script import ReplayFlatTorchFlags as RuntimeFlags
+except ModuleNotFoundError as error:
+    if error.name != "cleanrl_scripts":
+        raise
+    RuntimeFlags = object  # type: ignore[assignment, misc]
+
+
+@dataclass(kw_only=True)
+class Args(RuntimeFlags):
+    """Train SAC with hindsight replay. A step is one transition of one environment."""
+
+    # Environment
+    env_id: str = "gymnasium_robotics:PointMaze_UMaze-v3"  # module:Id imports module.py first
+    env_kwargs: str = "{}"  # arguments for the environment, as a JSON object
+    num_envs: int = 1  # environments that step together
+
+    # Learning
+    total_timesteps: int = 1_000_000  # steps to train for
+    hidden_sizes: tuple[int, ...] = (256, 256)  # units in each hidden layer of actor and critics
+    policy_lr: float = 3e-4  # Adam's step size for the actor
+    q_lr: float = 1e-3  # Adam's step size for the critics and the temperature
+    gamma: float = 0.99  # discount factor
+    buffer_size: int = 1_000_000  # transitions kept, over all environments
+    batch_size: int = 256  # transitions in an update
+    learning_starts: int = 5_000  # steps of random actions before the first update
+    train_frequency: int = 1  # steps between rounds of updates
+    gradient_steps: int = 1  # updates in a round
+    policy_frequency: int = 2  # after every k-th critic update, make k actor updates
+    target_network_frequency: int = 1  # critic updates between target syncs
+    tau: float = 0.005  # how far a sync moves the targets; 1 copies the critics
+    alpha: float = 0.2  # the temperature with --no-autotune
+    autotune: bool = True  # learn the temperature, starting from 1
+
+    # Hindsight
+    relabel_share: float = 0.8  # of each batch, which gets a goal that was achieved later on
+    info_size: int = 16  # entries of info with at most this many numbers are kept for compute_reward
+    check_rewards: bool = True  # stop if compute_reward or compute_terminated disagrees with a step
+
+    # Run
+    seed: int = 1  # seeds the weights, the exploration and the environments
+    exp_name: str = FILE.stem  # the name under which reports group runs
+    tags: tuple[str, ...] = ()  # labels for reports, joined with WANDB_TAGS
+    runs_dir: str = "runs"  # where the run's folder goes
+    track: bool = False  # also log to Weights & Biases
+    wandb_project_name: str = "cleanRL"  # the W&B project
+    wandb_entity: str | None = None  # the W&B team or user
+    cuda: bool = True  # use a GPU if there is one
+
+
+def make_plain_env(args: Args) -> gym.Env:
+    return gym.make(args.env_id, **json.loads(args.env_kwargs))
+
+
+def join_envs(
+    args: Args,
+    make_one: Callable[[Args], gym.Env] = make_plain_env,
+    vectorize: Callable[..., VectorEnv] = SyncVectorEnv,
+) -> VectorEnv:
+    """Environments that show float32 vectors. Each resets in the step that ends its episode."""
+
+    def make_flat_env() -> gym.Env:
+        env: gym.Env = gym.wrappers.FlattenObservation(GoalApi(args, make_one(args)))
+        vectors = Box(-np.inf, np.inf, env.observation_space.shape)
+        return gym.wrappers.TransformObservation(env, np.float32, vectors)
+
+    envs = vectorize([make_flat_env] * args.num_envs, autoreset_mode=AutoresetMode.SAME_STEP)
+    check_actions(envs.single_action_space)
+    check_first_step(args, envs)
+    return envs
+
+
+def check_actions(space: gym.Space) -> None:
+    if not isinstance(space, Box) or not np.issubdtype(space.dtype, np.floating):
+        raise ValueError(f"this script needs a Box of floats for its actions, not {space}")
+    bounds = np.array([space.low, space.high], np.float64)
+    if (np.abs(bounds) >= 1e30).any():  # the largest float32 often stands for infinity
+        raise ValueError(f"this script needs actions with finite bounds, not {space}")
+
+
+def to_env_actions(actions: np.ndarray, space: Box) -> np.ndarray:
+    """From the agent's range, [-1, 1], to the environment's bounds, shape and dtype."""
+    actions = np.nan_to_num(actions.astype(np.float64))  # legal even if the network overflows
+    shares = (actions.reshape(-1, *space.shape) + 1) / 2
+    scaled = (1 - shares) * space.low + shares * space.high
+    return scaled.astype(space.dtype).clip(space.low, space.high)  # rounding can land just outside
+
+
+Array = TypeVar("Array", np.ndarray, Tensor)
+
+
+class Batch(NamedTuple, Generic[Array]):
+    observations: Array  # (batch, features)
+    actions: Array  # (batch, action size), in [-1, 1]
+    rewards: Array
+    next_observations: Array
+    terminated: Array  # false after a truncation, which still bootstraps
+
+
+Info = dict[str, Any]
+
+
+def numbers_in(info: Info, most: int) -> Info:
+    """The entries that a buffer keeps: numbers, and arrays of at `most` so many."""
+    kept = {}
+    for key, value in info.items():
+        with suppress(TypeError, ValueError, RuntimeError):  # no array can be made of it
+            array = np.asarray(value)
+            if array.dtype.kind in "biuf" and array.size <= most:
+                kept[key] = array[()]
+    return kept
+
+
+def split_info(args: Args, info: Info, ended: np.ndarray) -> list[Info]:
+    """What each environment said of its step. Gymnasium's info["_x"] marks those that gave an x."""
+    infos = []
+    for index, has_ended in enumerate(ended):
+        source = info["final_info"] if has_ended else info
+        own = {}
+        for key, column in source.items():
+            is_mark = str(key).startswith("_") and key[1:] in source
+            is_given = f"_{key}" not in source or source[f"_{key}"][index]
+            if isinstance(column, np.ndarray) and is_given and not is_mark and key != "final_obs":
+                own[key] = column[index]
+        infos.append(numbers_in(own, args.info_size))
+    return infos
+
+
+class GoalApi(gym.Wrapper):
+    """Calls compute_reward or compute_terminated for a batch, whether or not it takes one."""
+
+    def __init__(self, args: Args, env: gym.Env) -> None:
+        super().__init__(env)
+        self.unflattened_space = env.observation_space
+        self.by_row: set[str] = set()  # the methods that have failed on a batch
+        self.agreements = {"compute_reward": 0, "compute_terminated": 0}
+        while args.check_rewards and isinstance(env, gym.Wrapper):
+            if hasattr(env, "compute_reward"):
+                break
+            if isinstance(env, gym.RewardWrapper | gym.wrappers.NormalizeReward):
+                problem = f"{type(env).__name__} changes rewards, and compute_reward would bypass it"
+                raise ValueError(f"--wrappers: {problem}; drop it, or give it a compute_reward")
+            env = env.env
+
+    def compute_for_batch(self, name: str, *batch: Any) -> np.ndarray:
+        """One that takes no batch may still answer, so a batch is trusted only after 20 trials."""
+        method, size = self.get_wrapper_attr(name), len(batch[0])
+        if size < 16 or name in self.by_row:
+            return np.reshape(list(map(method, *batch)), size)
+        if self.agreements[name] >= 20:
+            return np.reshape(method(*batch), size)
+        answers = np.reshape(list(map(method, *batch)), size)
+        with suppress(Exception):
+            at_once = np.reshape(method(*batch), size)
+            if np.allclose(at_once, answers):
+                self.agreements[name] += (answers != answers[0]).any()  # or it shows little
+                return at_once
+        self.by_row.add(name)
+        return answers
+
+
+def check_goals(space: Any) -> None:
+    keys = ["achieved_goal", "desired_goal"]
+    goals = [space.get(key) for key in keys] if isinstance(space, Dict) else [None]
+    if not all(isinstance(goal, Box | MultiBinary) for goal in goals):
+        needed = "a Dict with a Box for achieved_goal and one for desired_goal"
+        raise ValueError(f"--env-id and any --wrappers must show {needed}, not {space}")
+    if space["achieved_goal"].shape != space["desired_goal"].shape:
+        raise ValueError(f"--env-id needs one shape for achieved_goal and desired_goal, not {space}")
+
+
+def place_of(key: str, space: Dict) -> slice:
+    """Flattening keeps the space's order of keys, which need not be the alphabet's."""
+    earlier = list(space)[: list(space).index(key)]
+    start = sum(gym.spaces.flatdim(space[other]) for other in earlier)
+    return slice(start, start + gym.spaces.flatdim(space[key]))
+
+
+class Goals:
+    """Where the goals are in a flat observation, and what the environment makes of a pair."""
+
+    def __init__(self, args: Args, envs: VectorEnv) -> None:
+        self.args = args
+        joined: Any = envs.unwrapped
+        self.is_simulator = not isinstance(joined, SyncVectorEnv | AsyncVectorEnv)
+        if hasattr(joined, "call_first"):  # it reaches other processes, and simulators
+            space, self.call = joined.own_spaces.observations, joined.call_first
+        else:
+            find = joined.envs[0].get_wrapper_attr
+            space, self.call = find("unflattened_space"), lambda name, *rest: find(name)(*rest)
+        check_goals(space)
+        self.spaces = space["achieved_goal"], space["desired_goal"]
+        self.achieved = place_of("achieved_goal", space)
+        self.desired = place_of("desired_goal", space)
+        if not self.offers("compute_reward"):
+            raise ValueError("--env-id needs a compute_reward(achieved_goal, desired_goal, info)")
+        self.terminates = self.offers("compute_terminated")
+
+    def offers(self, name: str) -> bool:
+        goals = [np.zeros(space.shape, space.dtype) for space in self.spaces]
+        try:
+            self.call(name, *goals, {})
+        except NotImplementedError:
+            return False
+        except Exception as error:  # one that exists may well refuse these arguments
+            return not (isinstance(error, AttributeError) and name in str(error))
+        return True
+
+    def compute(self, name: str, pairs: tuple[np.ndarray, ...], infos: list[Info]) -> np.ndarray:
+        """A number for each row of achieved and desired goals."""
+        goals = []
+        for rows, space in zip(pairs, self.spaces, strict=True):
+            goals.append(rows.astype(space.dtype).reshape(-1, *space.shape))
+        try:
+            if not self.is_simulator:
+                return self.call("compute_for_batch", name, *goals, infos).astype(float)
+            shared = set(infos[0]).intersection(*infos)
+            columns = {key: np.array([info[key] for info in infos]) for key in shared}
+            return np.reshape(self.call(name, *goals, columns), len(infos)).astype(float)
+        except KeyError as error:
+            kept = "of a step's info, only numbers and arrays of that size at most are kept"
+            problem = f"{name} misses the key {error}; {kept}"
+            raise ValueError(f"--info-size is {self.args.info_size}, and {problem}") from error
+
+    def relabel(self, batch: Batch[np.ndarray], desired: np.ndarray, infos: list[Info]) -> None:
+        """Give the first rows of a batch other goals, and the outcomes that go with them."""
+        first = slice(len(desired))
+        batch.observations[first, self.desired] = desired
+        batch.next_observations[first, self.desired] = desired
+        pairs = batch.next_observations[first, self.achieved], desired
+        batch.rewards[first] = self.compute("compute_reward", pairs, infos)
+        if self.terminates:
+            batch.terminated[first] = self.compute("compute_terminated", pairs, infos)
+
+    def check(self, batch: Batch[np.ndarray], infos: list[Info], skipped: Any = False) -> None:
+        """Unless the real goals give the real outcomes, relabelled steps belong to another task."""
+        if not self.args.check_rewards:
+            return
+        outcomes = {"compute_reward": batch.rewards}
+        if self.terminates:
+            outcomes["compute_terminated"] = batch.terminated
+        before, after = batch.observations, batch.next_observations
+        for name, real in outcomes.items():
+            computed = self.compute(name, (after[:, self.achieved], after[:, self.desired]), infos)
+            margins = 1e-5 * (1 + np.abs(real))
+            agree = np.abs(computed - real) <= margins
+            for row in np.flatnonzero(~(agree | skipped)):
+                nearby = self.nudged(name, before[row], after[row], infos[row])
+                if not nearby.min() - margins[row] <= real[row] <= nearby.max() + margins[row]:
+                    raise ValueError(
+                        f"--check-rewards: {name} gives {computed[row]:g} for a step that gave "
+                        f"{real[row]:g}. Look for a wrapper that changes rewards, goals or endings, "
+                        f"or for a use of more of info than its entries {list(infos[row])}"
+                    )
+
+    def nudged(self, name: str, before: np.ndarray, after: np.ndarray, info: Info) -> np.ndarray:
+        """A step may have changed the goal, and rounding to float32 may have crossed a threshold."""
+        desired = np.repeat([before[self.desired], after[self.desired]], 32, axis=0)
+        achieved = np.tile(after[self.achieved], (len(desired), 1))
+        if np.issubdtype(self.spaces[0].dtype, np.floating):
+            noise = np.random.default_rng(0).uniform(-1e-6, 1e-6, achieved.shape)
+            achieved += noise * (1 + np.abs(achieved))
+        return self.compute(name, (achieved, desired), [info] * len(desired))
+
+
+def check_first_step(args: Args, envs: VectorEnv) -> None:
+    """So that most faults show before a run begins."""
+    goals, space = Goals(args, envs), cast(Box, envs.single_action_space)
+    observations, _ = envs.reset(seed=0)
+    actions = np.full((args.num_envs, math.prod(space.shape)), 0.5)
+    shown, rewards, terminated, truncated, info = envs.step(to_env_actions(actions, space))
+    ended = terminated | truncated
+    transitions = Batch(observations, actions, rewards, shown, terminated)
+    goals.check(transitions, split_info(args, info, ended), skipped=ended)
+
+
+class InfoStore:
+    """An array for each key of info, made when the key first comes."""
+
+    def __init__(self, slots: int) -> None:
+        self.slots = slots
+        self.columns: dict[str, np.ndarray] = {}
+        self.given: dict[str, np.ndarray] = {}  # whether a slot's step had that key
+
+    def put(self, slot: int, info: Info) -> None:
+        for given in self.given.values():
+            given[slot] = False
+        for key, value in info.items():
+            if key not in self.columns:
+                self.columns[key] = np.zeros((self.slots, *value.shape), value.dtype)
+                self.given[key] = np.zeros(self.slots, bool)
+            column = self.columns[key]
+            if value.shape != column.shape[1:]:
+                continue
+            if not np.can_cast(value.dtype, column.dtype):  # such as 0.5 after 0
+                column = self.columns[key] = column.astype(np.result_type(column, value))
+            column[slot] = value
+            self.given[key][slot] = True
+
+    def take(self, slots: np.ndarray) -> list[Info]:
+        infos: list[Info] = [{} for _ in range(len(slots))]
+        for key, column in self.columns.items():
+            pairs = zip(infos, column[slots], strict=True)
+            for info, value in itertools.compress(pairs, self.given[key][slots].tolist()):
+                info[key] = value
+        return infos
+
+
+class ReplayBuffer:
+    """A ring of transitions with one column for each environment, which knows where episodes end.
+
+    row     0  1  2  3  4    The n-th vector step is in row n % rows, and here 8 have been added.
+    n       5  6  7  3  4    An episode went from before 3 to 5, and the next is under way.
+    stops   6  0  0  6  6    A step's future is newer than the step, so it is still in the ring.
+    """
+
+    def __init__(self, args: Args, observation_space: Box, action_space: Box) -> None:
+        self.rows = args.buffer_size // args.num_envs
+        self.added = 0
+        shape = (self.rows, args.num_envs)
+        self.observations = np.zeros(shape + observation_space.shape, np.float32)
+        self.actions = np.zeros((*shape, math.prod(action_space.shape)), np.float32)
+        self.rewards = np.zeros(shape, np.float32)
+        self.next_observations = np.zeros(shape + observation_space.shape, np.float32)
+        self.terminated = np.zeros(shape, bool)
+        self.idle = np.zeros(shape, bool)  # no transition: the simulator spent the step on a reset
+        self.stops = np.zeros(shape, np.int64)  # the first n past its episode; 0 while that goes on
+        self.starts = np.zeros(args.num_envs, np.int64)  # the first n of each episode under way
+        self.infos = InfoStore(math.prod(shape))
+        self.args = args
+        self.is_checked = False
+
+    def add(
+        self,
+        transitions: Batch[np.ndarray],
+        ended: np.ndarray,
+        infos: list[Info],
+        idle: np.ndarray | bool = False,
+    ) -> None:
+        """Store one transition of each environment."""
+        row = self.added % self.rows
+        self.observations[row] = transitions.observations
+        self.actions[row] = transitions.actions
+        self.rewards[row] = transitions.rewards
+        self.next_observations[row] = transitions.next_observations
+        self.terminated[row] = transitions.terminated
+        self.idle[row] = idle
+        self.stops[row] = 0
+        for slot, info in enumerate(infos, row * len(infos)):
+            self.infos.put(slot, numbers_in(info, self.args.info_size))
+        self.added += 1
+        self.end_episodes(ended | idle)
+
+    def end_episodes(self, ended: np.ndarray) -> None:
+        for env in ended.nonzero()[0]:
+            oldest = max(self.starts[env], self.added - self.rows)
+            self.stops[np.arange(oldest, self.added) % self.rows, env] = self.added
+            self.starts[env] = self.added
+
+    def future_rows(self, rows: np.ndarray, envs: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        """For each transition, itself or any later one of its episode."""
+        newest = self.added - 1
+        numbers = newest - (newest - rows) % self.rows
+        stops = self.stops[rows, envs]
+        return rng.integers(numbers, np.where(stops > 0, stops, self.added)) % self.rows
+
+    def sample(self, batch_size: int, rng: np.random.Generator, goals: Goals) -> Batch[np.ndarray]:
+        num_envs = self.rewards.shape[1]
+        stored = min(self.added, self.rows) * num_envs
+        slots = rng.integers(stored, size=batch_size)
+        while np.count_nonzero(self.idle.take(slots)):
+            missed = self.idle.take(slots)
+            slots[missed] = rng.integers(stored, size=missed.sum())
+        rows, envs = np.divmod(slots, num_envs)
+        batch = Batch(
+            self.observations[rows, envs],
+            self.actions[rows, envs],
+            self.rewards[rows, envs],
+            self.next_observations[rows, envs],
+            self.terminated[rows, envs],
+        )
+        if batch_size and not self.is_checked:  # the loop has not seen the steps of demonstrations
+            goals.check(batch, self.infos.take(slots))
+            self.is_checked = True
+
+        relabelled = rng.binomial(batch_size, self.args.relabel_share)
+        if relabelled:
+            rows, envs, slots = rows[:relabelled], envs[:relabelled], slots[:relabelled]
+            future_rows = self.future_rows(rows, envs, rng)
+            achieved_later = self.next_observations[future_rows, envs, goals.achieved]
+            goals.relabel(batch, achieved_later, self.infos.take(slots))
+        return batch
+
+
+class TwinLinear(nn.Module):
+    """For speed, two independent linear layers in one product."""
+
+    def __init__(self, inputs: int, outputs: int) -> None:
+        super().__init__()
+        bound = 1 / math.sqrt(inputs)  # as in nn.Linear
+        self.weight = nn.Parameter(torch.empty(2, inputs, outputs).uniform_(-bound, bound))
+        self.bias = nn.Parameter(torch.empty(2, 1, outputs).uniform_(-bound, bound))
+
+    def forward(self, features: Tensor) -> Tensor:
+        """From (2, batch, inputs) to (2, batch, outputs)."""
+        return torch.baddbmm(self.bias, features, self.weight)
+
+
+def mlp(*sizes: int, linear: Callable[[int, int], nn.Module] = nn.Linear) -> nn.Sequential:
+    layers: list[nn.Module] = []
+    for inputs, outputs in itertools.pairwise(sizes):
+        layers += [linear(inputs, outputs), nn.ReLU(inplace=True)]
+    return nn.Sequential(*layers[:-1])  # no ReLU on the output
+
+
+class Actor(nn.Module):
+    def __init__(self, features: int, hidden_sizes: tuple[int, ...], action_size: int) -> None:
+        super().__init__()
+        self.layers = mlp(features, *hidden_sizes, 2 * action_size)
+
+    def forward(self, observations: Tensor) -> tuple[Tensor, Tensor]:
+        """The mean and log standard deviation of a Gaussian, before tanh."""
+        mean, log_std = self.layers(observations).chunk(2, dim=1)
+        # Stable-Baselines3's bounds. CleanRL squashes it into [-5, 2].
+        return mean, log_std.clamp(-20, 2)
+
+
+class Critics(nn.Module):
+    def __init__(self, features: int, hidden_sizes: tuple[int, ...], action_size: int) -> None:
+        super().__init__()
+        self.twins = mlp(features + action_size, *hidden_sizes, 1, linear=TwinLinear)
+
+    def forward(self, observations: Tensor, actions: Tensor) -> Tensor:
+        inputs = torch.cat([observations, actions], 1)
+        return self.twins(inputs.expand(2, -1, -1)).squeeze(2)  # (2, batch)
+
+
+def make_actor(args: Args, observation_space: gym.Space, action_space: Box) -> Actor:
+    features = gym.spaces.flatdim(observation_space)
+    return Actor(features, args.hidden_sizes, math.prod(action_space.shape))
+
+
+def make_critics(args: Args, observation_space: gym.Space, action_space: Box) -> Critics:
+    features = gym.spaces.flatdim(observation_space)
+    return Critics(features, args.hidden_sizes, math.prod(action_space.shape))
+
+
+def squashed_gaussian(mean: Tensor, log_std: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
+    """The action tanh(mean + std * noise) and its log-probability."""
+    unsquashed = mean + log_std.exp() * noise
+    gaussian = -0.5 * noise**2 - log_std - 0.5 * math.log(2 * math.pi)
+    # log(1 - tanh^2), in a form that stays finite where tanh rounds to 1.
+    log_slope = 2 * (math.log(2) - unsquashed - nn.functional.softplus(-2 * unsquashed))
+    return unsquashed.tanh(), (gaussian - log_slope).sum(1)
+
+
+def critic_loss(agent: "Agent", batch: Batch[Tensor], noise: Tensor) -> tuple[Tensor, Tensor]:
+    """Each critic's squared error, and its mean Q(s, a).
+
+    The target is r + gamma * (min Q_target(s', a') - alpha * log pi(a'|s')).
+    """
+    with torch.no_grad():
+        mean, log_std = agent.policy(batch.next_observations)
+        next_actions, next_log_probs = squashed_gaussian(mean, log_std, noise)
+        next_q_values = agent.targets(batch.next_observations, next_actions)
+        next_values = next_q_values.amin(0) - agent.alpha() * next_log_probs
+        targets = batch.rewards + agent.args.gamma * ~batch.terminated * next_values
+    q_values = agent.critics(batch.observations, batch.actions)
+    return ((q_values - targets) ** 2).mean(1), q_values.detach().mean(1)
+
+
+def actor_loss(agent: "Agent", observations: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
+    """alpha * log pi(a|s) - min Q(s, a), and the log-probabilities."""
+    mean, log_std = agent.policy(observations)
+    actions, log_probs = squashed_gaussian(mean, log_std, noise)
+    q_values = agent.critics(observations, actions)
+    return (agent.alpha() * log_probs - q_values.amin(0)).mean(), log_probs.detach()
+
+
+def alpha_loss(log_alpha: Tensor, log_probs: Tensor, target_entropy: float) -> Tensor:
+    """Raises alpha while the entropy, -log pi, is below its target."""
+    return -log_alpha * (log_probs.mean() + target_entropy)
+
+
+def descend(optimizer: torch.optim.Optimizer, loss: Tensor) -> None:
+    optimizer.zero_grad()
+    weights = [weight for group in optimizer.param_groups for weight in group["params"]]
+    loss.backward(inputs=weights)  # so that the actor's loss skips the critics' weights
+    optimizer.step()
+
+
+def blend(target_network: nn.Module, network: nn.Module, tau: float) -> None:
+    for target, online in zip(target_network.parameters(), network.parameters(), strict=True):
+        target.lerp_(online.detach(), tau)
+    for statistic, source in zip(target_network.buffers(), network.buffers(), strict=True):
+        statistic.copy_(source)  # such as batch norm's, if you add it
+
+
+class Agent:
+    def __init__(
+        self,
+        args: Args,
+        observation_space: Box,
+        action_space: Box,
+        compile_loss: Callable = lambda loss: loss,
+    ) -> None:
+        self.args = args
+        self.action_size = math.prod(action_space.shape)
+        self.device = torch.device("cuda" if args.cuda and torch.cuda.is_available() else "cpu")
+        self.policy = make_actor(args, observation_space, action_space).to(self.device)
+        self.critics = make_critics(args, observation_space, action_space).to(self.device)
+        self.targets = deepcopy(self.critics).requires_grad_(False).eval()
+        self.temperature = nn.ParameterDict({"log_alpha": torch.zeros(())}).to(self.device)
+        adam = partial(torch.optim.Adam, fused=True)
+        self.actor_optimizer = adam(self.policy.parameters(), args.policy_lr)
+        self.critic_optimizer = adam(self.critics.parameters(), args.q_lr)
+        self.alpha_optimizer = adam(self.temperature.parameters(), args.q_lr)
+        self.critic_loss = compile_loss(critic_loss)
+        self.actor_loss = compile_loss(actor_loss)
+        self.alpha_loss = compile_loss(alpha_loss)
+
+    def to_device(self, array: np.ndarray) -> Tensor:
+        return torch.from_numpy(array).to(self.device, non_blocking=True)
+
+    def alpha(self) -> Tensor:
+        if self.args.autotune:
+            return self.temperature["log_alpha"].detach().exp()
+        return torch.full((), self.args.alpha, device=self.device)
+
+    def noise(self, rows: int) -> Tensor:
+        """Drawn outside the losses, since a compiler may reorder the draws within one."""
+        return torch.randn(rows, self.action_size, device=self.device)
+
+    def play(self, observations: Tensor) -> Tensor:
+        mean, _ = self.policy(observations)
+        return mean.tanh()
+
+    @torch.no_grad()
+    def act(self, observations: np.ndarray) -> np.ndarray:
+        mean, log_std = self.policy(self.to_device(observations))
+        unsquashed = mean + log_std.exp() * self.noise(len(observations))
+        return unsquashed.tanh().cpu().numpy()
+
+    def update(self, batch: Batch[np.ndarray], actor_steps: int, sync: bool) -> dict[str, Tensor]:
+        tensors = Batch(*map(self.to_device, batch))
+        metrics = self.update_critics(tensors)
+        for _ in range(actor_steps):
+            metrics |= self.update_actor(tensors.observations)
+        if sync:
+            self.sync_target()
+        return metrics  # left on the device: reading them would make the host wait
+
+    def update_critics(self, batch: Batch[Tensor]) -> dict[str, Tensor]:
+        losses, q_values = self.critic_loss(self, batch, self.noise(len(batch.rewards)))
+        descend(self.critic_optimizer, losses.sum())
+        losses = losses.detach()
+        return {
+            "qf_loss": losses.mean(),
+            "qf1_loss": losses[0],
+            "qf2_loss": losses[1],
+            "qf1_values": q_values[0],
+            "qf2_values": q_values[1],
+        }
+
+    def update_actor(self, observations: Tensor) -> dict[str, Tensor]:
+        """One step for the actor and one for the temperature."""
+        loss, log_probs = self.actor_loss(self, observations, self.noise(len(observations)))
+        descend(self.actor_optimizer, loss)
+        metrics = {"actor_loss": loss.detach(), "alpha": self.alpha()}
+        if self.args.autotune:
+            target_entropy = -self.action_size
+            loss = self.alpha_loss(self.temperature["log_alpha"], log_probs, target_entropy)
+            descend(self.alpha_optimizer, loss)
+            metrics["alpha_loss"] = loss.detach()
+        return metrics
+
+    def sync_target(self) -> None:
+        blend(self.targets, self.critics, self.args.tau)
+
+
+def explore(args: Args, agent: Agent, observations: np.ndarray, run: "Run") -> np.ndarray:
+    """Uniform actions until learning starts, and then samples from the policy."""
+    shape = (len(observations), agent.action_size)
+    if run.global_step < args.learning_starts:
+        return run.rng.uniform(-1, 1, shape).astype(np.float32)
+    return agent.act(observations)
+
+
+def train(args: Args, envs: VectorEnv, agent: Agent, buffer: ReplayBuffer, run: "Run") -> None:
+    action_space, goals = cast(Box, envs.single_action_space), Goals(args, envs)
+    buffer.end_episodes(np.ones(args.num_envs, bool))  # those that a resume has cut short
+    # Environment i adds i to this seed. With --seed itself, runs would share environments.
+    observations, _ = envs.reset(seed=int(run.rng.integers(2**30)))
+    while run.continues():
+        actions = explore(args, agent, observations, run)
+        env_actions = to_env_actions(actions, action_space)
+        shown, rewards, terminated, truncated, info = envs.step(env_actions)
+        ended = terminated | truncated
+        next_observations = shown.copy()
+        for index in ended.nonzero()[0]:  # these already show their next episode
+            next_observations[index] = info["final_obs"][index]
+        steps = run.advance(rewards, ended, observations, next_observations)
+        transitions = Batch(observations, actions, rewards, next_observations, terminated)
+        infos = split_info(args, info, ended)
+        goals.check(transitions, infos, skipped=run.idle)
+        buffer.add(transitions, ended, infos, run.idle)
+        observations = shown
+
+        for step in steps:  # one for each transition just made, so the schedule ignores --num-envs
+            if step <= args.learning_starts or step % args.train_frequency != 0:
+                continue
+            for _ in range(args.gradient_steps):
+                run.updates += 1
+                delayed = run.updates % args.policy_frequency == 0
+                actor_steps = args.policy_frequency if delayed else 0
+                sync = run.updates % args.target_network_frequency == 0
+                batch = buffer.sample(args.batch_size, run.rng, goals)
+                run.losses |= agent.update(batch, actor_steps, sync)
+                run.target_updates += sync
+
+
+# ======== The algorithm ends here. Below, it is handed to the runtime or run alone. ========
+def declare() -> "Declaration":
+    """All that the runtime knows of this script. runtime/declaration.py explains each key."""
+    return {
+        "version": 1,
+        "name": "sac_her",
+        "flags": Args,
+        "observations": "vectors",
+        "actions": "continuous",
+        "to_env_actions": to_env_actions,
+        "make_env": make_plain_env,
+        "join_envs": join_envs,
+        "agent": Agent,
+        "buffer": ReplayBuffer,
+        "learns_from": "replay",
+        "demonstrate": lambda buffer, step: buffer.add(Batch(*step[:5]), step.ended, [step.info]),
+        "train": train,
+        "skips_idle": True,
+        "play": Agent.play,
+        "outputs": lambda agent, observations: agent.policy(observations),
+        "networks": {"policy": None, "critics": "targets", "temperature": None},
+        "normalized": ["act", "update.observations", "update.next_observations"],
+        "one_thread": lambda args: args.batch_size * max(args.hidden_sizes, default=0) ** 2 < 4e6,
+        "ranges": {
+            "policy_lr": (0, math.inf),
+            "q_lr": (0, math.inf),
+            "policy_frequency": (1, 1024),
+            "alpha": (0, math.inf),
+            "relabel_share": (0, 1),
+            "info_size": (0, math.inf),
+            "frame_stack": (1, 1),  # a stack would hold goals in several places
+        },
+    }
+
+
+# -------- From here on, every torch script is the same. --------
+ALONE = (
+    "Running alone: no resume, evaluation, video, load_policy, action masks or other adapters. "
+    "For those and their flags, run `pip install .` in a clone of cleanrl-scripts."
+)
+SECRET = r"(?i)pass(word|wd|phrase)|secret|credential|authoriz|token|(api|access|private|license).?key|:.*@"
+
+
+class Run:
+    """Counts steps, logs and saves, when the script runs alone. The runtime has its own."""
+
+    def __init__(self, args: Args, folder: Path) -> None:
+        self.folder, self.horizon = folder, args.total_timesteps
+        self.rng = np.random.default_rng(args.seed)
+        self.global_step = self.updates = self.target_updates = 0
+        self.losses: dict[str, Tensor] = {}
+        self.charts: dict[str, float] = {}
+        self.returns = np.zeros(args.num_envs)
+        self.idle = np.zeros(args.num_envs, bool)  # only --vectorize has steps that just reset
+        settings = json.loads(args.env_kwargs)
+        hidden = {key: "<secret>" for key in settings if re.search(SECRET, f"{key}{settings[key]}")}
+        config = vars(args) | {"env_kwargs": json.dumps(settings | hidden)}
+        tags = [tag for tag in (*args.tags, *os.environ.get("WANDB_TAGS", "").split(",")) if tag]
+        source = "".join(linecache.getlines(declare.__code__.co_filename))
+        self.header = {"format": 2, "script": declare()["name"], "config": config, "tags": tags}
+        self.header["source_sha256"] = hashlib.sha256(source.encode()).hexdigest()
+        self.wandb = None
+        if args.track:
+            os.environ.setdefault("WANDB_ERROR_REPORTING", "false")
+            import wandb
+
+            private = wandb.Settings(x_disable_meta=True, console="off")  # or it stores secrets
+            where = args.wandb_entity, args.wandb_project_name
+            self.wandb = wandb.init(*where, config=config, tags=tags, settings=private)
+        self.events = EventFileWriter(str(folder), flush_secs=5)
+        self.started = time.time()
+
+    def log(self, step: int, values: dict[str, float]) -> None:
+        summary = {"value": [{"tag": tag, "simple_value": value} for tag, value in values.items()]}
+        self.events.add_event(event_pb2.Event(wall_time=time.time(), step=step, summary=summary))
+        if self.wandb:
+            self.wandb.log(values | {"global_step": step})
+
+    def advance(self, rewards: np.ndarray, ended: np.ndarray, *observations: np.ndarray) -> range:
+        """Log the episodes that a vector step ended, and return the numbers of its transitions."""
+        first = self.global_step + 1
+        if not all(np.isfinite(array).all() for array in (rewards, *observations)):
+            sys.exit(f"error: non-finite reward or observation at step {first}")
+        self.global_step += len(rewards)
+        self.returns += rewards
+        for index in ended.nonzero()[0].tolist():
+            self.log(first + index, {"charts/episodic_return": self.returns[index]})
+            print(f"step {first + index}: return {self.returns[index]:g}")
+            self.returns[index] = 0
+        return range(first, min(self.global_step, self.horizon) + 1)
+
+    def continues(self) -> bool:
+        step = self.global_step
+        if step > 0 and (step % 1000 < len(self.returns) or step >= self.horizon):
+            losses = {f"losses/{name}": float(value) for name, value in self.losses.items()}
+            if not np.isfinite(list(losses.values())).all():
+                sys.exit(f"error: non-finite loss by step {step}: {losses}")
+            speed = {"charts/SPS": step / (time.time() - self.started)}
+            self.log(step, losses | self.charts | speed)
+        return step < self.horizon
+
+    def save(self, status: str, agent: Agent) -> None:
+        if status in ("finished", "interrupted"):
+            state = agent.policy.state_dict()
+            weights = {name: tensor.cpu().contiguous().numpy() for name, tensor in state.items()}
+            metadata = {key: json.dumps(value, default=str) for key, value in self.header.items()}
+            safetensors.numpy.save_file(weights, self.folder / "model.safetensors", metadata)
+        progress = {"global_step": self.global_step, "runtime_s": time.time() - self.started}
+        record = self.header | progress | {"status": status}
+        (self.folder / "run.json").write_text(json.dumps(record, indent=2, default=str))
+
+
+def train_alone(args: Args) -> Path:
+    print(ALONE)
+    sys.path.append(os.getcwd())  # for a module:Id
+    name = re.sub(r'[<>:"/\\|?*]', "-", f"{args.env_id}__{args.exp_name}__{args.seed}")
+    folder = Path(args.runs_dir, f"{name}__{time.time_ns()}").expanduser().absolute()
+    with closing(join_envs(args)) as trial:
+        masks = vars(args).get("action_masks")
+        if masks or (masks is None and "action_mask" in trial.reset(seed=0)[1]):
+            sys.exit(f"error: the environment's action mask would be ignored. {ALONE}")
+    random.seed(args.seed)
+    np.random.seed(args.seed)
+    torch.manual_seed(args.seed)
+    torch.set_flush_denormal(True)  # for speed: Adam's moments decay to where CPUs crawl
+    np.empty(30_000_000, np.uint8)  # for speed: after freeing this, glibc keeps smaller blocks
+    declared = declare()
+    if "one_thread" in declared and declared["one_thread"](args):
+        torch.set_num_threads(int(os.environ.get("OMP_NUM_THREADS", 1)))
+    envs = join_envs(args)
+    spaces = envs.single_observation_space, envs.single_action_space
+    agent, buffer = declared["agent"](args, *spaces), declared["buffer"](args, *spaces)
+    run, status = Run(args, folder), "failed"
+    run.save("running", agent)
+    try:
+        train(args, envs, agent, buffer, run)
+        status = "finished"
+    except KeyboardInterrupt:
+        status = "interrupted"
+        raise
+    finally:
+        run.save(status, agent)
+        run.events.close()
+        if run.wandb:
+            run.wandb.finish(int(status != "finished"))
+        envs.close()
+    return folder
+
+
+runtime = None if RuntimeFlags is object else Script(declare, "torch")
+main = runtime.main if runtime else train_alone
+make_env = runtime.make_env if runtime else make_plain_env
+make_envs = runtime.make_envs if runtime else join_envs
+make_eval_env = runtime.make_eval_env if runtime else lambda args: sys.exit(ALONE)
+load_policy = runtime.load_policy if runtime else lambda path, env: sys.exit(ALONE)
+
+if __name__ == "__main__" and "__file__" in globals():  # in a notebook, call main(Args(...))
+    if runtime:
+        runtime.run_command_line()
+    else:
+        spelt = {"--action-masks": "--action-masks=True", "--no-action-masks": "--action-masks=False"}
+        words = [spelt.get(word, word) for word in sys.argv[1:]]  # tyro wants a value for that one
+        flags, unknown = tyro.cli(Args, args=words, return_unknown_args=True)
+        if unknown:
+            sys.exit(f"error: there is no {unknown[0].partition('=')[0]} here. {ALONE}")
+        train_alone(flags)
