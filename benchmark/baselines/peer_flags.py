@@ -18,12 +18,14 @@ from cleanrl_scripts.runtime.storage.opening import check_resumable, lacks_secre
 from .. import PACKAGE
 from ..common.cli import UsageError
 
-SCRIPTS = ("dqn", "dqn_atari", "sac_continuous", "td3_continuous")
+SCRIPTS = ("dqn", "dqn_atari", "sac_continuous", "sac_her", "sac_pixels", "td3_continuous")
 # What the peer always does.
 FIXED: dict[str, dict[str, Any]] = {
     "dqn": {"loss": "huber", "frame_stack": 1},
     "dqn_atari": {"loss": "huber"},
     "sac_continuous": {"policy_frequency": 1, "target_network_frequency": 1, "frame_stack": 1},
+    "sac_her": {"policy_frequency": 1, "target_network_frequency": 1, "frame_stack": 1, "check_rewards": False},
+    "sac_pixels": {"policy_frequency": 1, "target_network_frequency": 1, "random_shift": 0.0},
     "td3_continuous": {"frame_stack": 1},
 }
 # Flags that have no counterpart in the peer or in its runner.
@@ -33,6 +35,7 @@ UNSUPPORTED = [
     *("checkpoint_seconds", "keep_checkpoint", "allow_changed_script", "compress_frames", "gpu_buffer"),
     *("wrappers", "score_wrapped_rewards", "normalize_observations", "scale_images"),
     *("auto_fire", "terminal_on_life_loss", "upload_model", "hf_entity"),
+    *("vectorize", "demonstrations", "demonstration_share"),
 ]
 
 

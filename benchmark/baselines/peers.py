@@ -5,6 +5,7 @@ import json
 import math
 from typing import Any
 
+import gymnasium as gym
 import numpy as np
 
 from ..common import atari
@@ -22,6 +23,20 @@ def schedule(args: Any) -> dict[str, int]:
     }
 
 
+def takes_views(script: Any) -> bool:
+    """Whether its agent sees a Dict of frames and a vector."""
+    return script.declare()["name"] == "sac_pixels"
+
+
+def as_seen(script: Any, observation: Any) -> Any:
+    """An observation of the script's evaluation, as its peer takes it."""
+    if not takes_views(script):
+        return observation
+    from .pixels import as_pixels
+
+    return as_pixels(observation)
+
+
 def make_envs(script: Any, args: Any) -> Any:
     from stable_baselines3.common.env_util import make_atari_env, make_vec_env
     from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecFrameStack
@@ -29,6 +44,10 @@ def make_envs(script: Any, args: Any) -> Any:
     options: dict[str, Any] = {"seed": args.seed, "vec_env_cls": SubprocVecEnv if args.async_envs else DummyVecEnv}
     if script.declare()["observations"] == "vectors":
         return make_vec_env(lambda: script.make_env(args), args.num_envs, **options)
+    if takes_views(script):
+        from .pixels import Pixels
+
+        return make_vec_env(lambda: Pixels(script.make_eval_env(args)), args.num_envs, **options)
     if not (game := atari.game(args.env_id)) or args.screen_size != (84, 84) or not args.grayscale:
         raise UsageError("the peers take images only from Atari, in grey and at 84 x 84")
     require("peers", "cv2")
@@ -46,8 +65,14 @@ def make_agent(library: str, script: Any, args: Any) -> Any:
     settings["device"] = "auto" if args.cuda else "cpu"
     if hasattr(args, "hidden_sizes"):
         settings["policy_kwargs"] = {"net_arch": list(args.hidden_sizes)}
-    family = script.declare()["name"].partition("_")[0]
-    return {"dqn": _dqn, "sac": _sac, "td3": _td3}[family](library, peer, envs, args, settings)
+    if takes_views(script):
+        from .pixels import Extractor
+
+        settings["policy_kwargs"]["features_extractor_class"] = Extractor
+        settings["policy_kwargs"]["features_extractor_kwargs"] = {"script": script.__name__, "args": args}
+    name = script.declare()["name"]
+    makers = {"dqn": _dqn, "sac": _sac, "sac_her": _sac_her, "td3": _td3}
+    return makers[name if name in makers else name.partition("_")[0]](library, peer, envs, args, settings)
 
 
 def _dqn(library: str, peer: Any, envs: Any, args: Any, settings: dict[str, Any]) -> Any:
@@ -71,12 +96,24 @@ def _dqn(library: str, peer: Any, envs: Any, args: Any, settings: dict[str, Any]
 def _sac(library: str, peer: Any, envs: Any, args: Any, settings: dict[str, Any]) -> Any:
     """The actor is updated after each critic update, which is as often as with any --policy-frequency."""
     settings["ent_coef"] = "auto" if args.autotune else args.alpha
+    policy = "MultiInputPolicy" if isinstance(envs.observation_space, gym.spaces.Dict) else "MlpPolicy"
     if library == "SBX":
-        return peer.SAC("MlpPolicy", envs, learning_rate=args.policy_lr, qf_learning_rate=args.q_lr, **settings)
-    agent = peer.SAC("MlpPolicy", envs, args.q_lr, target_update_interval=args.target_network_frequency, **settings)
+        return peer.SAC(policy, envs, learning_rate=args.policy_lr, qf_learning_rate=args.q_lr, **settings)
+    agent = peer.SAC(policy, envs, args.q_lr, target_update_interval=args.target_network_frequency, **settings)
     # SB3 has one learning rate, which it would write back into every optimizer before each round.
     agent.actor.optimizer.param_groups[0]["lr"] = args.policy_lr
     agent._update_learning_rate = lambda optimizers: None
+    return agent
+
+
+def _sac_her(library: str, peer: Any, envs: Any, args: Any, settings: dict[str, Any]) -> Any:
+    """SB3 recomputes no termination, and samples only ended episodes. It keeps all of `info`, or none."""
+    from stable_baselines3 import HerReplayBuffer
+
+    hindsight = {"goal_selection_strategy": "future", "copy_info_dict": args.info_size > 0}
+    settings |= {"replay_buffer_class": HerReplayBuffer, "replay_buffer_kwargs": hindsight}
+    agent = _sac(library, peer, envs, args, settings)
+    agent.replay_buffer.her_ratio = args.relabel_share  # its argument, n_sampled_goal, cannot give every share
     return agent
 
 

@@ -1,16 +1,17 @@
 """Trains Stable-Baselines3 into a run folder."""
 
 import argparse
+import math
 import signal
 import sys
 import time
 from contextlib import ExitStack, closing
-from dataclasses import replace
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
 from cleanrl_scripts.runtime.environments.making import Environments, has_step_limit
+from cleanrl_scripts.runtime.environments.notes import success_in
 from cleanrl_scripts.runtime.environments.trial import try_env
 from cleanrl_scripts.runtime.errors import BadInput, Failure, explaining
 from cleanrl_scripts.runtime.flags.ranges import check_flags
@@ -26,6 +27,7 @@ from cleanrl_scripts.runtime.training.job import with_home
 from cleanrl_scripts.runtime.training.run import LOG_PERIOD
 from cleanrl_scripts.runtime.training.tracking import tags_of
 
+from ..common import atari
 from ..common.cli import UsageError, require
 from ..common.layout import read_json
 from . import peers
@@ -35,14 +37,14 @@ from .peer_flags import SCRIPTS, new_run, stored_run
 class PeerPolicy:
     """What an evaluation asks of a policy."""
 
-    def __init__(self, agent: Any) -> None:
-        self.agent = agent
+    def __init__(self, script: Any, agent: Any) -> None:
+        self.script, self.agent = script, agent
 
     def reset(self) -> None:
         """It has no memory."""
 
     def for_one(self, observation: Any, mask: None) -> Any:
-        return self.agent.predict(observation, deterministic=True)[0][()]
+        return self.agent.predict(peers.as_seen(self.script, observation), deterministic=True)[0][()]
 
 
 def train(script: Any, args: Any, agent: Any, events: Events) -> dict[str, Any]:
@@ -55,10 +57,19 @@ def train(script: Any, args: Any, agent: Any, events: Events) -> dict[str, Any]:
             raise OSError(f"cannot write {events.path} ({events.error})")
 
     class Logging(BaseCallback):
+        reports_success = False
+
+        def log_success(self, step: int, success: float) -> None:
+            """As in our runs, an environment that has once given the key fails where it leaves it out."""
+            self.reports_success = self.reports_success or not math.isnan(success)
+            if self.reports_success:
+                log(step, {"charts/success_rate": float(success == 1)})
+
         def _on_step(self) -> bool:
             for step, info in enumerate(self.locals["infos"], self.num_timesteps - args.num_envs + 1):
                 if episode := info.get("episode"):
                     log(step, {"charts/episodic_return": episode["r"], "charts/episodic_length": episode["l"]})
+                    self.log_success(step, success_in(info))
             if self.num_timesteps % LOG_PERIOD < args.num_envs:
                 log(self.num_timesteps, {"charts/SPS": self.num_timesteps / (time.monotonic() - start)})
             return True
@@ -67,12 +78,15 @@ def train(script: Any, args: Any, agent: Any, events: Events) -> dict[str, Any]:
     agent.learn(args.total_timesteps, Logging())
     steps, runtime_s = agent.num_timesteps, time.monotonic() - start
     log(steps, {"charts/SPS": steps / runtime_s})
-    policy: Any = PeerPolicy(agent)
+    policy: Any = PeerPolicy(script, agent)
     with closing(script.make_eval_env(args)) as env:
         scores = Evaluation(args, env, policy, has_step_limit(env)).play()
     for step, value in enumerate(scores.returns, steps + 1):
         log(step, {"eval/episodic_return": value})
+    if rate := scores.success_rate("eval/success_rate"):
+        log(steps + len(scores.returns), rate)
     results = {"global_step": steps, "updates": agent._n_updates, "runtime_s": runtime_s}
+    results |= scores.success_rate("eval_success_rate")
     return results | {"eval_returns": scores.returns, "eval_cut": scores.cut}
 
 
@@ -80,14 +94,15 @@ def settled(script: Any, args: Any) -> Any:
     """The flags, once they and the environment have passed the script's own checks."""
     algorithm = script.runtime.algorithm()
     args = check_flags(with_home(args), algorithm.ranges)
-    if try_env(Environments(algorithm), args, chosen_flags(args, ()), lambda env: None).args.action_masks:
+    args = try_env(Environments(algorithm), args, chosen_flags(args, ()), lambda env: None).args
+    if args.action_masks:
         raise UsageError("Stable-Baselines3 cannot keep to an action mask; --no-action-masks ignores it")
-    return replace(args, action_masks=False)
+    return args
 
 
 def describe(script: Any, args: Any, agent: Any, start: Path) -> dict[str, Any]:
     algorithm = script.runtime.algorithm()
-    libraries = ["stable-baselines3", "torch", "numpy", "gymnasium"] + (["ale-py"] if algorithm.images else [])
+    libraries = ["stable-baselines3", "torch", "numpy", "gymnasium"] + (["ale-py"] if atari.game(args.env_id) else [])
     header = {"format": FORMAT, "script": "sb3", "flags_of": algorithm.name, "config": config_of(args)}
     return header | {
         "signature": signature(header),

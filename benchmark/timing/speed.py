@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from cleanrl_scripts.runtime.algorithm import words_for
 
+from .. import PACKAGE
 from ..baselines.peers import MODULES
 from ..common.cli import UsageError, require
 from ..common.tables import Table
@@ -20,6 +21,7 @@ class Task(NamedTuple):
     peer: str
     peer_script: str  # whose flags the peer is built from
     scripts: list[str]  # ours
+    peer_flags: tuple[tuple[str, Any], ...] = ()  # those that only the peer gets
 
 
 TASKS = [
@@ -36,6 +38,15 @@ TASKS = [
     Task({"env_id": "HalfCheetah-v5"}, "SB3", "sac_continuous", ["sac_continuous"]),
     Task({"env_id": "HalfCheetah-v5"}, "SBX", "sac_continuous_jax", ["sac_continuous_jax"]),
     Task({"env_id": "HalfCheetah-v5"}, "SB3", "td3_continuous", ["td3_continuous"]),
+    # FetchReach's reward needs no `info`, so SB3 is spared copying it.
+    Task({"env_id": f"{PACKAGE}.recipes.fetch:FetchReach-v4"}, "SB3", "sac_her", ["sac_her"], (("info_size", 0),)),
+    # With the default batch, one turn on a CPU would take a minute.
+    Task(
+        {"env_id": f"{PACKAGE}.recipes.pixel_tasks:PendulumFrames-v0", "batch_size": 32, "buffer_size": 10_000},
+        "SB3",
+        "sac_pixels",
+        ["sac_pixels"],
+    ),
 ]
 # These do other work than the script of ours that they are timed against: a script, and its switches.
 Variant = tuple[str, dict[str, bool]]
@@ -65,10 +76,10 @@ def check_same_work(trainers: Sequence[Trainer]) -> None:
 
 
 def play(task: Task, scripts: list[str], args: argparse.Namespace) -> list[Match]:
-    def both_settings(library: str, script: str) -> list[Trainer]:
-        return [Trainer(library, script, task.flags | {"num_envs": 8}, one_core) for one_core in (False, True)]
+    def both_settings(library: str, script: str, **flags: Any) -> list[Trainer]:
+        return [Trainer(library, script, task.flags | {"num_envs": 8} | flags, one_core) for one_core in (False, True)]
 
-    peers = both_settings(task.peer, task.peer_script)
+    peers = both_settings(task.peer, task.peer_script, **dict(task.peer_flags))
     ours = {script: both_settings("ours", script) for script in scripts}
     trainers = peers + [trainer for pair in ours.values() for trainer in pair]
     race(trainers, args.turns, args.seconds)
@@ -84,20 +95,24 @@ def compared(ours: Trainer, other: Trainer) -> list[str]:
     return [f"{ratio:.2f}x", f"{low:.2f} to {high:.2f}"]
 
 
+def task_of(trainer: Trainer) -> str:
+    return trainer.flags["env_id"].rpartition(":")[2]
+
+
 def speed_table(matches: list[Match]) -> Table:
     header = ["Script", "Task", "Ours", "On one core", "Peer", "Peer's best", "Ratio", "Quartiles"]
     rows = []
     for ours, one_core, peer in matches:
         rates = [f"{trainer.rate:,.0f}" for trainer in (ours, one_core, peer)]
         name = f"{peer.library}, {'one core' if peer.one_core else 'all cores'}"
-        rows.append([ours.script, ours.flags["env_id"], *rates[:2], name, rates[2], *compared(ours, peer)])
+        rows.append([ours.script, task_of(ours), *rates[:2], name, rates[2], *compared(ours, peer)])
     return Table("Steps a second", header, rows)
 
 
 def profile_table(matches: list[Match]) -> Table:
     rows = []
     for trainer in dict.fromkeys(trainer for match in matches for trainer in (match.peer, match.ours)):
-        name = trainer.script if trainer.library == "ours" else f"{trainer.library}, {trainer.flags['env_id']}"
+        name = trainer.script if trainer.library == "ours" else f"{trainer.library}, {task_of(trainer)}"
         parts = [f"{trainer.seconds[part] / trainer.steps * 1e6:,.0f}" for part in PARTS]
         rows.append([name, *parts, f"{trainer.memory_gb:.2f} GB", f"{trainer.first_step_s:.1f} s"])
     return Table("Microseconds a step, and other costs", ["", *PARTS, "Peak memory", "First step"], rows)

@@ -90,7 +90,7 @@ def train_ours(script: Any, args: Any, pace: Pacer) -> None:
 
         envs = pace.stand_in(ENVIRONMENTS, envs, "step", "send", "recv")
         agent = pace.stand_in(NETWORKS, agent, "act", "q_values", "update", "sync_target")
-        buffer = pace.stand_in(BUFFER, buffer, "add", "sample", "update_priorities")
+        buffer = pace.stand_in(BUFFER, buffer, "add", "begin_episodes", "sample", "update_priorities")
         script.train(args, envs, agent, buffer, StandIn(run, continues=continues))
 
     script.main(args, train=train)

@@ -44,7 +44,8 @@ class Trainer:
         return statistics.median(self.rates)
 
     def start(self, folder: Path, stack: ExitStack) -> None:
-        flags = STEADY | ({} if "continuous" in self.script else GREEDY) | {"runs_dir": str(folder)} | self.flags
+        has_epsilon = "continuous" not in self.script and "sac" not in self.script
+        flags = STEADY | (GREEDY if has_epsilon else {}) | {"runs_dir": str(folder)} | self.flags
         if "pqn" in self.script:
             del flags["learning_starts"]
         command = [sys.executable, "-m", f"{__package__}.trainee", self.library, self.script, json.dumps(flags)]

@@ -7,6 +7,8 @@ from harness import only_run, record, scalars
 from made_up_runs import add_run, call, report
 
 from benchmark import sb3
+from benchmark.baselines import peers
+from benchmark.baselines.peer_flags import new_run
 
 pytestmark = pytest.mark.usefixtures("cwd")
 FLAGS = ["--num-envs", 4, "--total-timesteps", 80, "--learning-starts", 40, "--train-frequency", 2, "--batch-size", 8]
@@ -32,6 +34,30 @@ def test_a_run_has_our_steps_updates_and_tags_and_enters_a_report(script, action
     add_run(cwd / "runs", "ours", 3, env_id="toy_envs:Toy-v0")
     entry = report(cwd / "runs", filters=("sb3?tag=peer", "dqn?tag=ours")).entry["toy_envs:Toy-v0", "return"]
     assert entry["baseline_values"] == [pytest.approx(sum(last) / len(last))]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("script", "words"),
+    [
+        ("sac_her", ["--env-id", "goal_envs:Point-v0", "--env-kwargs", '{"takes": "infos"}']),
+        ("sac_pixels", ["--env-id", "goal_envs:Filmed-v0", "--screen-size", 12, 12, "--channels", 2]),
+        ("sac_pixels", ["--env-id", "goal_envs:Filmed-v0", "--channels", 2, "--env-kwargs", '{"parts": "frames"}']),
+    ],
+)
+def test_goals_and_pixels_have_peers_that_log_successes(script, words):
+    result = call(sb3.main, "--script", script, *FLAGS, *words)
+    assert result.code == 0, result.err
+    stored, logged = record(only_run()), scalars(only_run())
+    assert (stored["status"], stored["updates"], len(stored["eval_returns"])) == ("finished", 20, 2)
+    assert [step for step, _ in logged["charts/success_rate"]] == [step for step, _ in logged["charts/episodic_return"]]
+    assert logged["eval/success_rate"] == [(82, stored["eval_success_rate"])]
+
+
+def test_the_peer_relabels_our_share():
+    words = ["--env-id", "goal_envs:Point-v0", "--relabel-share", "0.3", "--buffer-size", "100"]
+    buffer = peers.make_agent("SB3", *new_run("sac_her", words)).replay_buffer
+    assert (buffer.her_ratio, buffer.goal_selection_strategy.name) == (0.3, "FUTURE")
 
 
 @pytest.mark.slow
@@ -70,6 +96,10 @@ def test_a_resume_needs_its_secrets_again_and_a_strangers_run_its_module(cwd, mo
     [
         ([], "give --script"),
         (["--script", "dqn", "--track"], "--track has no effect"),
+        (["--script", "dqn", "--vectorize", "native"], "--vectorize has no effect"),
+        (["--script", "sac_her", "--demonstrations", "shown-v0"], "--demonstrations has no effect"),
+        (["--script", "dqn", "--demonstration-share", 0.1], "--demonstration-share has no effect"),
+        (["--script", "sac_pixels", "--random-shift", 0.1], "--random-shift has no effect"),
         (["--script", "dqn", "--loss", "mse"], "--loss has no effect"),
         (["--script", "sac_continuous", "--target-network-frequency", 2], "--target-network-frequency has no effect"),
         (["--script", "dqn", "--gamma", 2], "--gamma must be"),

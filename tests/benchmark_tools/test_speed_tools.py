@@ -4,6 +4,7 @@ from collections import Counter
 
 import numpy as np
 import pytest
+import torch
 from harness import ROOT, only_run, record, scalars, script, tiny_args
 
 from benchmark.baselines import peers
@@ -53,7 +54,11 @@ def test_a_nested_call_is_charged_to_its_own_part(monkeypatch):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("task", speed.TASKS, ids=lambda task: f"{task.peer}-{task.peer_script}")
+@pytest.mark.parametrize(
+    "task",
+    [task for task in speed.TASKS if task.peer_script != "sac_pixels"],
+    ids=lambda task: f"{task.peer}-{task.peer_script}",
+)
 def test_a_peer_gets_our_network_batch_and_updates(task):
     import jax
 
@@ -63,17 +68,40 @@ def test_a_peer_gets_our_network_batch_and_updates(task):
         args.hidden_sizes = tuple(args.hidden_sizes)
     peer, envs = peers.make_agent(task.peer, module, args), module.make_envs(args)
     agent = module.Agent(args, envs.single_observation_space, envs.single_action_space)
-    names = ["policy", "critics"] if "continuous" in task.peer_script else ["policy"]
+    has_critics = task.peer_script.startswith(("sac", "td3"))
+    names = ["policy", "critics"] if has_critics else ["policy"]
     if task.peer == "SB3":
         size = sum(weight.numel() for name in names for weight in getattr(agent, name).parameters())
-        networks = [peer.actor, peer.critic] if "continuous" in task.peer_script else [peer.q_net]
+        networks = [peer.actor, peer.critic] if has_critics else [peer.q_net]
         peer_size = sum(weight.numel() for network in networks for weight in network.parameters())
     else:
         size = sum(leaf.size for name in names for leaf in jax.tree.leaves(getattr(agent.state, name)))
-        states = [peer.policy.qf_state] + ([peer.policy.actor_state] if "continuous" in task.peer_script else [])
+        states = [peer.policy.qf_state] + ([peer.policy.actor_state] if has_critics else [])
         peer_size = sum(leaf.size for state in states for leaf in jax.tree.leaves(state.params))
     assert (peer_size, peer.batch_size, peer.n_envs) == (size, args.batch_size, 2)
     assert peer.gradient_steps / (2 * peer.train_freq.frequency) == pytest.approx(1 / args.train_frequency)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("parts", ["frames", "both"])
+def test_the_pixel_peer_sees_our_frames_through_our_network(parts):
+    module = script("sac_pixels")
+    args = tiny_args("sac_pixels", env_id="goal_envs:Filmed-v0", env_kwargs=f'{{"parts": "{parts}"}}', channels=(4, 4))
+    peer, env = peers.make_agent("SB3", module, args), module.make_eval_env(args)
+    agent, extractor = module.Agent(args, env.observation_space, env.action_space), peer.actor.features_extractor
+    extractor.encoder.load_state_dict(agent.policy.encoder.state_dict())
+    extractor.trunk.load_state_dict(agent.policy.trunk.state_dict())
+    env.reset(seed=1)
+    views = env.step(env.action_space.sample())[0]
+    batch = {key: agent.to_device(array)[None] for key, array in views.items()}
+    theirs = peer.actor.extract_features(peer.policy.obs_to_tensor(peers.as_seen(module, views))[0], extractor)
+    torch.testing.assert_close(theirs, agent.policy.trunk(agent.policy.encode(batch)))
+
+    def size(*networks):
+        return sum(weight.numel() for network in networks for weight in network.parameters())
+
+    assert size(peer.actor) == size(agent.policy)
+    assert size(peer.critic) == size(agent.critics, agent.policy.encoder)
 
 
 @pytest.mark.slow
