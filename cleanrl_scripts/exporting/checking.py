@@ -44,17 +44,21 @@ def play(env: gym.Env, policy: Policy) -> Steps:
 
     The graph gets the policy's memory at each step and must give the next, so that roundings do not add up.
     """
-    port, rng = input_ports(policy)["observation"], np.random.default_rng(0)
+    ports, rng = input_ports(policy), np.random.default_rng(0)
     latest: deque[np.ndarray] = deque(maxlen=policy.history.stack)
-    observations, masks, actions, memories, next_memories = [], [], [], [], []
+    rows, actions, next_memories = [], [], []
     observation, info = env.reset(seed=0)
     env.action_space.seed(0)
     for _ in range(CHECKED):
-        latest.extend([as_input(env.observation_space, observation)] * (1 if latest else policy.history.stack))
-        observations.append(np.array(latest, port.dtype).reshape(port.shape))
-        masks.append(random_mask(env.action_space, rng) if policy.is_masked else None)
-        memories += policy.player.memory(1)
-        actions.append(policy(observation, masks[-1]))
+        if "observation" in ports:
+            latest.extend([as_input(env.observation_space, observation)] * (1 if latest else policy.history.stack))
+            row: dict[str, Any] = {"observation": list(latest)}
+        else:
+            row = dict(observation)
+        mask = random_mask(env.action_space, rng) if policy.is_masked else None
+        row |= {"action_mask": mask, "memory": policy.player.memory(1)}
+        rows.append({name: np.array(row[name], port.dtype).reshape(port.shape) for name, port in ports.items()})
+        actions.append(policy(observation, mask))
         next_memories += policy.player.memory(1)
         if policy.is_masked:
             action = from_joint(rng.choice(np.flatnonzero(info["action_mask"])), env.action_space)
@@ -65,12 +69,8 @@ def play(env: gym.Env, policy: Policy) -> Steps:
             observation, info = env.reset()
             latest.clear()
             policy.reset()
-    inputs = {"observation": np.array(observations)}
-    if policy.is_masked:
-        inputs["action_mask"] = np.array(masks)
-    if not memories:
-        return Steps(inputs, np.array(actions))
-    return Steps(inputs | {"memory": np.concatenate(memories)}, np.array(actions), np.concatenate(next_memories))
+    inputs = {name: np.array([row[name] for row in rows]) for name in ports}
+    return Steps(inputs, np.array(actions), np.concatenate(next_memories) if next_memories else None)
 
 
 def run(model: onnx.ModelProto, inputs: dict[str, np.ndarray]) -> list[np.ndarray]:

@@ -15,7 +15,7 @@ from ..runtime.errors import explaining
 from ..runtime.policies.normalizing import CLIP, Normalizer
 from ..runtime.policies.playing import blank_memory
 from ..runtime.policies.policy import Policy
-from .nodes import Graph, Port
+from .nodes import Graph, Port, onnx_type
 from .opening import Opened
 
 EXAMPLES = 3  # in the batch with which `play` is traced
@@ -24,8 +24,6 @@ FAR = 1e6  # so far outside the agent's range of -1 to 1 that `to_env_actions` s
 
 def observation_port(policy: Policy) -> Port:
     space: Any = policy.observation_space
-    if policy.algorithm.images:
-        return Port(np.uint8, space.shape, "a stack of frames from 0 to 255, the oldest first, as make_envs shows it")
     if isinstance(space, gym.spaces.Box):
         port = Port(np.float32, space.shape, "the environment's raw observation")
     elif isinstance(space, gym.spaces.Discrete):
@@ -40,6 +38,19 @@ def observation_port(policy: Policy) -> Port:
     return Port(port.dtype, (stack, *port.shape), f"{order}; each is {port.meaning}")
 
 
+def stack_ports(space: Any) -> dict[str, Port]:
+    """For a script that takes images: an input for each part of a Dict, unless that is empty."""
+    order = "the oldest first, as make_envs shows it"
+    if not isinstance(space, gym.spaces.Dict):
+        return {"observation": Port(np.uint8, space.shape, f"a stack of frames from 0 to 255, {order}")}
+    ports = {}
+    for key, part in space.items():
+        what = "a stack of frames from 0 to 255" if key == "frames" else f"the observation's {key}"
+        if math.prod(part.shape):
+            ports[key] = Port(part.dtype, part.shape, f"{what}, {order}")
+    return ports
+
+
 def mask_parts(space: Any) -> list[int]:
     """How many flags a mask has for each part of an action."""
     return choices_of(space) or [int(space.n)]
@@ -50,7 +61,8 @@ def first_memory(policy: Policy) -> np.ndarray:
 
 
 def input_ports(policy: Policy) -> dict[str, Port]:
-    ports = {"observation": observation_port(policy)}
+    images = policy.algorithm.images
+    ports = stack_ports(policy.observation_space) if images else {"observation": observation_port(policy)}
     if policy.is_masked:
         ports["action_mask"] = Port(np.bool_, (sum(mask_parts(policy.action_space)),), "true for each legal action")
     if policy.algorithm.memory:
@@ -106,6 +118,22 @@ def add_agent_inputs(graph: Graph, policy: Policy) -> str:
     return features
 
 
+def add_parts(graph: Graph, space: Any) -> dict[str, np.ndarray]:
+    """The name of each part of a Dict, with an example. An empty part is no input, so the graph makes it."""
+    examples = {}
+    for key, part in space.items():
+        if not math.prod(part.shape):
+            shape = graph("Concat", graph("Shape", "frames", end=1), np.array(part.shape, np.int64), axis=0)
+            graph("Cast", graph("ConstantOfShape", shape), to=onnx_type(part.dtype), name=key)
+        examples[key] = np.ones((EXAMPLES, *part.shape), part.dtype)
+    return examples
+
+
+def taking_parts(play: Callable, keys: list[str]) -> Callable:
+    """`play`, with an argument for each part of its observations."""
+    return lambda agent, *inputs: play(agent, dict(zip(keys, inputs, strict=False)), *inputs[len(keys) :])
+
+
 def action_table(policy: Policy) -> np.ndarray:
     """The environment's action for each of the agent's numbers."""
     space, convert = policy.action_space, policy.algorithm.to_env_actions or from_joint
@@ -156,12 +184,16 @@ def policy_model(opened: Opened) -> tuple[onnx.ModelProto, dict[str, str]]:
     graph, policy = Graph(), opened.policy
     spaces = Spaces(policy.observation_space, policy.action_space)
     seen = Environments(policy.algorithm).agent_spaces(opened.args, spaces)[0]
-    examples = {add_agent_inputs(graph, policy): np.ones((EXAMPLES, *seen.shape), seen.dtype)}
+    play = policy.algorithm.play
+    if isinstance(seen, gym.spaces.Dict):
+        examples, play = add_parts(graph, seen), taking_parts(play, list(seen))
+    else:
+        examples = {add_agent_inputs(graph, policy): np.ones((EXAMPLES, *seen.shape), seen.dtype)}
     metadata = {"env_id": opened.args.env_id}
     if policy.algorithm.memory:
         examples["memory"] = blank_memory(policy.algorithm, policy.agent, EXAMPLES)
         metadata["blank_memory"] = json.dumps(first_memory(policy).tolist())
-    played, *remembered = converter_for(policy)(graph, examples, policy.algorithm.play, policy.agent)
+    played, *remembered = converter_for(policy)(graph, examples, play, policy.agent)
     add_env_actions(graph, played, policy)
     if remembered:
         graph("Identity", *remembered, name="next_memory")

@@ -20,8 +20,10 @@ NEEDED_FLAGS = {
     "replay": "buffer_size batch_size learning_starts",
     "rollouts": "num_steps num_minibatches",
     "vectors": "frame_stack normalize_observations",
-    "images": "screen_size frame_stack grayscale auto_fire scale_images",
+    "images": "screen_size frame_stack grayscale scale_images",
+    "atari": "auto_fire",
 }
+ATARI_KEYS = {"atari_game", "auto_fire", "eval_epsilon"}
 WORDS = {Callable: "a function or class", type: "a class", Mapping: "a dictionary", Sequence: "a list", str: "a text"}
 
 
@@ -57,6 +59,10 @@ class Algorithm:
     one_thread: Callable[[Flags], bool] = lambda args: False
     ranges: Mapping[str, tuple[float, float]] = field(default_factory=dict)
     relatives: Mapping[str, str] = field(default_factory=dict)
+
+    @property
+    def takes_parts(self) -> bool:
+        return bool(self.images and self.images.get("takes_parts"))
 
     def warm_up(self, args: Flags) -> int:
         """The steps that fill the replay buffer before the first update."""
@@ -104,7 +110,8 @@ def check_keys(what: str, given: Any, kind: Any) -> None:
 def check_args_class(algorithm: Algorithm) -> None:
     if not issubclass(algorithm.flags, RunFlags) or "__dataclass_fields__" not in vars(algorithm.flags):
         raise TypeError("""the declaration's "flags" must be a @dataclass that inherits the runtime's flags""")
-    kinds = ("always", algorithm.learns_from or "", algorithm.observations)
+    plays_atari = "atari_game" in (algorithm.images or {})
+    kinds = ("always", algorithm.learns_from or "", algorithm.observations, "atari" if plays_atari else "")
     needed = {name for kind in kinds for name in NEEDED_FLAGS.get(kind, "").split()}
     present = {flag.name for flag in fields(algorithm.flags)}
     if needed - present:
@@ -129,6 +136,8 @@ def checked(declaration: Declaration, framework: Framework, file: Path | None, s
         raise TypeError('the declaration needs "images" if, and only if, its "observations" are "images"')
     if algorithm.images is not None:
         check_keys("""the declaration's "images\"""", algorithm.images, Images)
+        if 0 < len(ATARI_KEYS & algorithm.images.keys()) < len(ATARI_KEYS):
+            raise TypeError(f"""the declaration's "images" needs all of {sorted(ATARI_KEYS)}, or none""")
     if algorithm.actions == "continuous" and algorithm.to_env_actions is None:
         raise TypeError('the declaration needs "to_env_actions", since its "actions" are "continuous"')
     if "policy" not in algorithm.networks:

@@ -14,10 +14,14 @@ VERSION = 1
 
 
 class Images(TypedDict):
-    """For a script that takes images. Its flags include screen_size, frame_stack, grayscale and auto_fire."""
+    """For a script that takes images. Its flags include screen_size, frame_stack and grayscale."""
 
     stack: Callable[[Any, gym.Env], gym.Env]  # (args, env): an environment of uint8 images as one of frame stacks
-    # A script that plays Atari has these three. Its `join_envs` also takes `make_atari(args, game)`, for EnvPool's.
+    # True if `stack` also takes a Dict or a Tuple, whose images are uint8. It may then show a Dict of Boxes, with the
+    # stack of frames under "frames" and float32 in the others. `play` and `outputs` get a dictionary of batches.
+    takes_parts: NotRequired[bool]
+    # A script that plays Atari has these three, and the flag auto_fire.
+    # Its `join_envs` also takes `make_atari(args, game)`, for EnvPool's.
     atari_game: NotRequired[Callable[[str], str | None]]  # the ROM behind an id, for which it makes ALE's own vector
     auto_fire: NotRequired[type]  # the class of that vector under --auto-fire
     eval_epsilon: NotRequired[float]  # the share of random actions when Atari is evaluated

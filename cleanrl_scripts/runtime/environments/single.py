@@ -16,7 +16,7 @@ from ..flags.values import with_settings
 from .actions import JOINT_LIMIT, JointActions, choices_of
 from .atari import is_atari_id, is_single_game
 from .guard import guarded, layers_of, with_api_guard
-from .images import ShowObservations, ToBytes, image_problem
+from .images import ShowObservations, ToBytes, image_problem, parts_problem
 from .masks import MaskInInfo
 from .scores import OwnReturn, with_tally
 from .seeding import seed_torch
@@ -61,6 +61,7 @@ class EnvMaker:
     stack: Callable[[Flags, gym.Env], gym.Env] | None  # a script that takes images has one
     continuous: bool
     relatives: Mapping[str, str]
+    takes_parts: bool = False  # `stack` takes a Dict or a Tuple with images in it
 
     def checked(self, args: Flags, render: bool = False) -> gym.Env:
         """With its wrappers, held to its spaces, and with images as bytes."""
@@ -106,7 +107,7 @@ class EnvMaker:
         """What the script's `join_envs` gets as `make_one`."""
         env: Any = self.checked(args)
         converter = converter_in(env)
-        scaled_bytes = bool(converter and converter.scales and converter.own_image_space.dtype == "uint8")
+        scaled_bytes = bool(converter and converter.scales_bytes())
         own_spaces = OwnSpaces(env.observation_space, env.action_space, scaled_bytes)
         env = MaskInInfo(env) if args.action_masks else env
         env = JointActions(env) if choices_of(env.action_space) else env
@@ -138,7 +139,8 @@ class EnvMaker:
         if self.stack and is_single_game(env):
             name = env.unwrapped.spec.id if env.unwrapped.spec else "this game"
             return f"{name} is not supported; use Game-v5, GameNoFrameskip-v4 or ALE/Game-v5"
-        problem = (image_problem if self.stack else vector_problem)(env.observation_space)
+        judge = parts_problem if self.takes_parts else image_problem if self.stack else vector_problem
+        problem = judge(env.observation_space)
         problem = problem or action_problem(env.action_space, self.continuous)
         return problem and problem + self.advice(env)
 
@@ -146,7 +148,7 @@ class EnvMaker:
         """A way on. Another script is named only if it would take this environment."""
         observations, actions = env.observation_space, env.action_space
         continuous = isinstance(actions, gym.spaces.Box)
-        images = has_camera(observations) if continuous else is_camera(observations)
+        images = has_camera(observations) if continuous or self.takes_parts else is_camera(observations)
         if self.continuous and any(isinstance(layer, gym.wrappers.ClipAction) for layer in layers_of(env)):
             return "; drop ClipAction, which declares infinite bounds: this script keeps within the environment's"
         is_own_kind = (images, continuous) == (bool(self.stack), self.continuous)
@@ -155,7 +157,10 @@ class EnvMaker:
         if action_problem(actions, continuous):
             return f"; no script takes {'images' if images else 'vectors'} with such {type(actions).__name__} actions"
         kind = RELATIVES[images, continuous]
-        return f"; use {self.relatives[kind]}" if kind in self.relatives else ""
+        if kind not in self.relatives:
+            return ""
+        needs_wrapper = kind == "images" and not is_camera(observations)
+        return f"; use {self.relatives[kind]}{' with a wrapper that picks the camera' if needs_wrapper else ''}"
 
 
 def converter_in(env: gym.Env) -> ToBytes | None:

@@ -1,6 +1,8 @@
 """Questions about Gymnasium's spaces."""
 
-from collections.abc import Iterator
+import functools
+import operator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import gymnasium as gym
@@ -27,6 +29,23 @@ def has_camera(space: Any) -> bool:
     return any(is_camera(part) for _, part in leaves_of(space))
 
 
+def is_image_part(space: Any) -> bool:
+    """Whether a part of a Dict or a Tuple goes to a script's convolutions. A small matrix of floats does not."""
+    if not isinstance(space, gym.spaces.Box) or len(space.shape) < 2:
+        return False
+    return space.dtype == np.uint8 or sorted(space.shape)[-2] >= 32
+
+
+def images_in(space: Any) -> dict[tuple, Any]:
+    """The images of a script that takes them, after the keys that lead to each."""
+    return {keys: part for keys, part in leaves_of(space) if not keys or is_image_part(part)}
+
+
+def frames_in(observation: Any) -> Any:
+    """The stack of frames in what such a script's `stack` shows."""
+    return observation["frames"] if isinstance(observation, Mapping) else observation
+
+
 def is_film(space: Any) -> bool:
     """A stack of a camera's images."""
     is_stack = isinstance(space, gym.spaces.Box) and len(space.shape) == 4 and space.shape[0] > 0
@@ -50,6 +69,24 @@ def leaves_of(space: Any, keys: tuple = ()) -> Iterator[tuple[tuple, Any]]:
         yield keys, space
     for key, part in parts_of(space):
         yield from leaves_of(part, (*keys, key))
+
+
+def part_at(observation: Any, keys: tuple) -> Any:
+    return functools.reduce(operator.getitem, keys, observation)
+
+
+def with_parts(space: Any, observation: Any, new_parts: Mapping[tuple, Any], keys: tuple = ()) -> Any:
+    """The observation with some of its innermost parts replaced. Given a space for that, it gives a space."""
+    if not parts_of(space):
+        return new_parts.get(keys, observation)
+    parts = {key: with_parts(part, observation[key], new_parts, (*keys, key)) for key, part in parts_of(space)}
+    if isinstance(space, gym.spaces.Tuple):
+        return gym.spaces.Tuple(parts.values()) if observation is space else tuple(parts.values())
+    return gym.spaces.Dict(list(parts.items())) if observation is space else parts  # from a list, it keeps the order
+
+
+def path_of(keys: tuple) -> str:
+    return "".join(f"[{key!r}]" for key in keys)
 
 
 def unflattenable(space: Any) -> str:

@@ -1,6 +1,7 @@
 """A few steps before a run has a folder. They settle the flags that depend on the environment, and show its faults."""
 
 import json
+import math
 from collections.abc import Callable, Collection
 from contextlib import ExitStack, closing
 from copy import deepcopy
@@ -20,7 +21,7 @@ from .images import NATURE_SIDE, size_of
 from .making import Environments, Spaces, has_step_limit, may_share_a_simulator
 from .masks import IGNORING, joint_mask, offered_mask
 from .seeding import first_seed, seed_globals
-from .spaces import is_camera, is_film, leaves_of, parts_of
+from .spaces import images_in, is_camera, is_film, leaves_of, parts_of, path_of
 
 
 @dataclass(frozen=True)
@@ -42,8 +43,8 @@ def harmless_action(env: gym.Env, observation: Any, info: dict[str, Any], masked
 
 
 def with_own_size(args: Flags, chosen: Collection[str], space: gym.Space) -> Flags:
-    """A small grid keeps its channels, and its size if a convolution fits it."""
-    size = size_of(space)
+    """A small grid keeps its channels, and its size if a convolution fits it. Of several, the largest decides."""
+    size = max(map(size_of, images_in(space).values()), key=math.prod)
     if "screen_size" in chosen or min(size) >= NATURE_SIDE:
         return args
     grayscale = args.grayscale and "grayscale" in chosen
@@ -61,8 +62,7 @@ def refuse_cameras(space: gym.Space, relative: str | None, takes_parts: bool = F
     for keys, part in leaves_of(space):
         if not (is_camera(part) or is_film(part)):
             continue
-        path = "".join(f"[{key!r}]" for key in keys)
-        place = f"the key {path} of the observations" if keys else "the observation"
+        place = f"the key {path_of(keys)} of the observations" if keys else "the observation"
         ways = ["flatten it on purpose with --wrappers gymnasium.wrappers:FlattenObservation"]
         if keys:
             ways.insert(0, "leave it out with a wrapper")

@@ -4,6 +4,7 @@ from typing import Any
 
 from ..algorithm import Algorithm
 from ..environments.making import Environments, Spaces, is_ours
+from ..environments.spaces import describe_space, parts_of
 from ..errors import BadInput, warn
 from ..flags.groups import Flags
 from ..storage.files import Stored, check_fit
@@ -56,11 +57,19 @@ def check_same_game(algorithm: Algorithm, args: Flags, env: Any) -> None:
     """Two settings change what a pixel policy meets, and do not show in the spaces."""
     if not algorithm.images:
         return
-    firing, emulator = algorithm.images["auto_fire"], getattr(env, "unwrapped", None)
-    if isinstance(emulator, firing.__bases__) and isinstance(emulator, firing) != args.auto_fire:
+    firing, emulator = algorithm.images.get("auto_fire"), getattr(env, "unwrapped", None)
+    if firing and isinstance(emulator, firing.__bases__) and isinstance(emulator, firing) != args.auto_fire:
         warn(f"this model was trained on another game; make its environment with Args(auto_fire={args.auto_fire})")
     if is_ours(env) and env.unwrapped.own_spaces.scaled_bytes and not args.scale_images:
         raise BadInput("this model was trained on unscaled images; make its environment with Args(scale_images=False)")
+
+
+def check_stacked(algorithm: Algorithm, spaces: Spaces) -> None:
+    """A model that was made alone does not say which spaces it was trained for."""
+    keys = dict(parts_of(spaces.observations)).keys()
+    if algorithm.images and algorithm.takes_parts and keys and "frames" not in keys:
+        advice = "give it the script's make_eval_env(args) or make_envs(args)"
+        raise BadInput(f"the policy takes stacks of frames, not {describe_space(spaces.observations)}; {advice}")
 
 
 def policy_from(algorithm: Algorithm, args: Flags, model: Stored, env: Any) -> Policy:
@@ -68,6 +77,7 @@ def policy_from(algorithm: Algorithm, args: Flags, model: Stored, env: Any) -> P
     environments = Environments(algorithm)
     spaces = environments.spaces_of(env)
     check_same_game(algorithm, args, env)
+    check_stacked(algorithm, spaces)
     agent, normalizer = load_agent(algorithm, args, model, spaces)
     seen = environments.agent_spaces(args, spaces)[0]
     if is_ours(env) and env.single_observation_space.shape != seen.shape:

@@ -36,6 +36,29 @@ def finite(features: np.ndarray) -> np.ndarray:
     return features
 
 
+def misfit_of_batch(space: Any, batch: Any, size: int) -> str | None:
+    """For a Box, or a Dict of them."""
+    if isinstance(space, gym.spaces.Box):
+        if np.shape(batch) != (size, *space.shape):
+            return f"a batch of shape {np.shape(batch)}, where {(size, *space.shape)} is expected"
+        return misfit_of_values(space, batch) if np.size(batch) else None
+    for key, part in space.items():
+        if key not in batch:
+            return f"observations without the part {key!r}"
+        if problem := misfit_of_batch(part, batch[key], size):
+            return f"{problem}, in its part {key!r}"
+    return None
+
+
+def as_stacks(space: Any, observation: Any, *batch: int) -> Any:
+    """What a script that takes images is shown, as arrays of their declared types and shapes."""
+    if isinstance(space, gym.spaces.Dict):
+        return {key: as_stacks(part, observation[key], *batch) for key, part in space.items()}
+    with np.errstate(over="ignore"):
+        array = np.array(observation, space.dtype, order="C").reshape(*batch, *space.shape)
+    return array if space.dtype == np.uint8 else finite(array)
+
+
 class Policy:
     """It takes one observation or a batch, as the environment gives them, and answers in the environment's actions.
 
@@ -69,10 +92,10 @@ class Policy:
         if size is None:
             return self.for_one(observation, action_mask)
         masks = self.mask_for_each(action_mask, size)
-        if not isinstance(self.observation_space, gym.spaces.Box):
+        if not (self.algorithm.images or isinstance(self.observation_space, gym.spaces.Box)):
             return self.for_each(list(iterate(batch_space(self.observation_space, size), observation)), masks)
         flags = None if action_mask is None and not self.adds_mask else self.flags_for_each(masks, [None] * size)
-        return self.actions_for(self.as_batch(observation), flags)
+        return self.actions_for(self.as_batch(observation, size), flags, size)
 
     def mask_for_each(self, masks: Any, size: int) -> list[Any]:
         """They come one for each observation, or as a tuple with a batch for each part of the action."""
@@ -90,38 +113,42 @@ class Policy:
         return actions[0, ...] if isinstance(self.action_space, gym.spaces.Box) else actions[0]  # a Box's is an array
 
     def for_each(self, observations: list[Any], masks: list[Any]) -> np.ndarray:
-        inputs = np.stack([self.as_array(observation) for observation in observations])
-        return self.actions_for(inputs, self.flags_for_each(masks, observations))
+        rows = [self.as_array(observation) for observation in observations]
+        if isinstance(rows[0], dict):
+            inputs: Any = {key: np.stack([row[key] for row in rows]) for key in rows[0]}
+        else:
+            inputs = np.stack(rows)
+        return self.actions_for(inputs, self.flags_for_each(masks, observations), len(rows))
 
-    def actions_for(self, inputs: np.ndarray, flags: Any) -> np.ndarray:
+    def actions_for(self, inputs: Any, flags: Any, size: int) -> np.ndarray:
         inputs = self.history.after(inputs)
         if self.adds_mask:
             inputs = np.concatenate([inputs, np.array(flags)], 1, dtype=np.float32)
         if self.normalizer:
             inputs = self.normalizer(inputs)
-        actions = self.player(inputs, len(inputs))
+        actions = self.player(inputs, size)
         if self.algorithm.to_env_actions:
             return self.algorithm.to_env_actions(actions, self.action_space)
         return actions if self.algorithm.actions == "continuous" else from_joint(actions, self.action_space)
 
-    def as_array(self, observation: Any) -> np.ndarray:
+    def as_array(self, observation: Any) -> Any:
         space = self.observation_space
         if problem := misfit(space, observation):
             raise ValueError(f"the policy was given {problem}")
         if self.algorithm.images:
-            return np.asarray(observation, np.uint8).reshape(space.shape)
+            return as_stacks(space, observation)
         with np.errstate(over="ignore"):
             return finite(np.asarray(gym.spaces.flatten(space, observation), np.float32))
 
-    def as_batch(self, observations: Any) -> np.ndarray:
-        """`as_array` for all of a Box's observations at once: a simulator may show thousands."""
-        space, batch = self.observation_space, np.asarray(observations)
-        if problem := misfit_of_values(space, batch):
+    def as_batch(self, observations: Any, size: int) -> Any:
+        """`as_array` for all rows at once: a simulator may show thousands."""
+        space = self.observation_space
+        if problem := misfit_of_batch(space, observations, size):
             raise ValueError(f"the policy was given {problem}")
         if self.algorithm.images:
-            return np.array(batch, np.uint8, order="C")
+            return as_stacks(space, observations, size)
         with np.errstate(over="ignore"):
-            return finite(np.array(np.asarray(batch, space.dtype), np.float32, order="C").reshape(len(batch), -1))
+            return finite(np.array(np.asarray(observations, space.dtype), np.float32, order="C").reshape(size, -1))
 
     def flags_for_each(self, masks: list[Any], observations: list[Any]) -> list[np.ndarray | None]:
         return [self.flags_for(mask, observation) for mask, observation in zip(masks, observations, strict=True)]

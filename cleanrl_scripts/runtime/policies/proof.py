@@ -20,13 +20,15 @@ KEPT = 256  # at most so many numbers are kept of each output
 EXACT, ROUNDED = 1e-3, 5e-2  # the tolerance, as a share of the outputs' spread: in float32 on a CPU, and elsewhere
 
 
-def inputs_for(space: gym.spaces.Box, mask_size: int, seed: str) -> np.ndarray:
+def inputs_for(space: Any, mask_size: int, seed: str) -> Any:
     """They are spelt out by a hash of `seed`, so they take no room and are the same under any NumPy."""
+    if isinstance(space, gym.spaces.Dict):
+        return {key: inputs_for(part, mask_size, f"{seed}/{key}") for key, part in space.items()}
     shape = (len(SIZES), *space.shape)
     noise = np.frombuffer(hashlib.shake_256(seed.encode()).digest(math.prod(shape)), np.uint8).reshape(shape)
     if space.dtype == np.uint8:
         return noise.copy()
-    features = ((noise / 127.5 - 1) * SIZES[:, None]).astype(np.float32)
+    features = ((noise / 127.5 - 1) * SIZES.reshape(-1, *[1] * len(space.shape))).astype(np.float32)
     features[:, features.shape[1] - mask_size :] = 1  # every action is legal
     return features
 

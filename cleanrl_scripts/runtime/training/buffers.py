@@ -6,9 +6,11 @@ from contextlib import suppress
 from functools import partial
 from typing import Any
 
+import gymnasium as gym
 import numpy as np
 
 from ..algorithm import Algorithm
+from ..environments.spaces import frames_in
 from ..errors import BadInput
 from ..flags.groups import Flags
 from ..frames.packing import packed
@@ -28,13 +30,13 @@ def make_buffer(algorithm: Algorithm, args: Flags, spaces: tuple[Any, Any], obse
         slots = args.num_envs * (args.num_steps if algorithm.learns_from else 1)
         batch = slots // (args.num_minibatches if algorithm.learns_from else 1)
         fewer_slots, smaller_batch = "lower --num-envs or --num-steps", "lower --num-envs"
-    check_memory("a batch", batch * math.prod(spaces[0].shape) * BATCH_COPIES, smaller_batch)
+    check_memory("a batch", batch * gym.spaces.flatdim(spaces[0]) * BATCH_COPIES, smaller_batch)
     if algorithm.buffer is None:
         return None, 0
     check_memory("the buffer", slots, fewer_slots)  # beyond that, NumPy cannot even describe the arrays
     if algorithm.images and algorithm.learns_from == "replay":
         make = partial(algorithm.buffer, args, *spaces)
-        buffer, size = make_frame_buffer(algorithm, args, make, observation)
+        buffer, size = make_frame_buffer(algorithm, args, make, frames_in(observation))
     else:
         buffer, size = None, math.inf
         with suppress(MemoryError):
