@@ -281,7 +281,7 @@ class Critics(nn.Module):
 
     def __init__(self, args: Args, features: int, action_size: int) -> None:
         super().__init__()
-        self.bfloat16 = args.bfloat16
+        self.args = args
         sizes = features + action_size, *args.hidden_sizes, args.n_atoms
         self.twins = nn.ModuleList([Critic(*sizes), Critic(*sizes)])
         self.register_buffer("support", torch.linspace(-args.v_max, args.v_max, args.n_atoms))
@@ -289,7 +289,7 @@ class Critics(nn.Module):
     def forward(self, observations: Tensor, actions: Tensor, rows: slice = slice(None)) -> Tensor:
         """Log-probabilities: (2, rows, atoms)."""
         inputs = torch.cat([observations, actions], 1)
-        return torch.stack([critic(inputs, rows, self.bfloat16) for critic in self.twins])
+        return torch.stack([critic(inputs, rows, self.args.bfloat16) for critic in self.twins])
 
 
 def make_actor(args: Args, observation_space: gym.Space, action_space: Box) -> Actor:

@@ -5,13 +5,15 @@ from pathlib import Path
 
 import gymnasium as gym
 import numpy as np
+import onnxruntime
 import pytest
 import torch
 from gymnasium.spaces import Box
-from harness import spy
+from harness import alone, exits, only_run, record, resume, same_weights, scalars, spy, tiny_flags, weights
 from torch import nn
 from torch.distributions import Normal, TanhTransform, TransformedDistribution
 
+from cleanrl_scripts import export_onnx
 from cleanrl_scripts import xqc_continuous as xqc
 
 pytestmark = pytest.mark.usefixtures("cwd")
@@ -267,8 +269,7 @@ def test_bfloat16_stays_close_and_keeps_its_state_in_float32():
     (exact, exact_gradients), (rounded, gradients) = results
     torch.testing.assert_close(rounded, exact, atol=5e-3, rtol=0)
     for pair in zip(exact_gradients, gradients, strict=True):
-        print(torch.cosine_similarity(*pair, dim=0))
-        assert torch.cosine_similarity(*pair, dim=0) > 0.98
+        assert torch.cosine_similarity(*pair, dim=0) > 0.99
 
 
 @pytest.mark.parametrize(
@@ -289,3 +290,128 @@ def test_bfloat16_stays_close_and_keeps_its_state_in_float32():
 )
 def test_gamma_follows_the_time_limit(flags, gamma):
     assert xqc.choose_gamma(xqc.Args(**flags)) == pytest.approx(gamma)
+
+
+def small_flags(toy=None, **flags):
+    return tiny_flags(NAME, toy, **{"hidden_sizes": (8,), "actor_sizes": (8,), "train_frequency": 20} | flags)
+
+
+def train(toy=None, **flags):
+    return xqc.main(xqc.Args(**small_flags(toy, **flags)))
+
+
+def learner(folder):
+    with np.load(folder / "learner.npz") as saved:
+        return {name: saved[name] for name in saved if name.startswith("agent/")}
+
+
+@pytest.mark.parametrize(("num_envs", "total"), [(1, 112), (4, 112), (4, 124)])
+def test_the_schedule_is_that_of_a_full_run_whatever_the_total(num_envs, total, monkeypatch):
+    steps, descend = [], xqc.descend
+    monkeypatch.setattr(
+        xqc, "descend", lambda adam, loss: (steps.append((adam, adam.param_groups[0]["lr"])), descend(adam, loss))
+    )
+    calls = spy(monkeypatch, xqc, "train")
+    train(num_envs=num_envs, total_timesteps=total, train_frequency=2, lr_decay_steps=20, q_lr=1e-3, eval_episodes=0)
+    agent, updates = calls[0][2], total - 100
+    shares = np.maximum(1 - 0.9 * np.arange(updates) / 20, 0.1)
+    for optimizer, expected in [
+        (agent.critic_optimizer, 1e-3 * shares),
+        (agent.actor_optimizer, 3e-4 * shares[: updates // 3]),
+        (agent.alpha_optimizer, 3e-4 * shares[: updates // 3]),
+    ]:
+        assert [rate for adam, rate in steps if adam is optimizer] == pytest.approx(expected)
+
+
+def test_it_learns_a_bandit():
+    flags = {"total_timesteps": 240, "train_frequency": 1, "batch_size": 32, "hidden_sizes": (32,), "gamma": 0.0}
+    folder = train({"bandit": True, "lengths": [2]}, q_lr=2e-2, policy_lr=1e-2, **flags)
+    assert record(folder)["eval_returns"][0] > -0.3  # the middle action gets -1.25
+
+
+def test_stops_leave_the_run_as_if_unbroken(capsys):
+    toy = {"bandit": True, "fault": "SIGTERM", "fault_at": 20}  # each start makes 80 steps, up to an episode's end
+    flags = {"total_timesteps": 220, "learning_starts": 40, "lr_decay_steps": 200, "normalize_observations": True}
+    exits(143, capsys, train, toy, **flags)
+    folder = only_run()
+    exits(143, capsys, resume, NAME, folder)
+    resume(NAME, folder)
+    Path("cure").touch()
+    unbroken = train(toy, **flags)
+    assert record(folder)["updates"] == record(unbroken)["updates"] == 18
+    assert same_weights(weights(folder), weights(unbroken))
+    assert same_weights(learner(folder), learner(unbroken))
+    assert learner(folder)["agent/reward_scaler/moments"][0] == 220
+
+
+def test_bfloat16_can_change_on_a_resume(monkeypatch):
+    folder, calls = train(total_timesteps=120, keep_checkpoint=True), spy(monkeypatch, xqc.Critic, "forward")
+    resume(NAME, folder, total_timesteps=140, bfloat16=True)
+    assert {call[3] for call in calls} == {True}
+
+
+def test_a_warm_start_takes_the_scale_with_the_critics():
+    first = train({"bandit": True}, total_timesteps=120)
+    second = train({"bandit": True}, init_from=str(first), num_envs=2, total_timesteps=10)
+    assert learner(second)["agent/reward_scaler/moments"][0] == 130
+
+
+@pytest.mark.parametrize("normalize", [False, True])
+def test_the_saved_policy_plays_on_its_running_statistics(normalize, capsys):
+    folder = train({"bandit": True}, normalize_observations=normalize)
+    stored, env = weights(folder), gym.make("toy_envs:Toy-v0", action="box", bandit=True)
+    actor = xqc.Actor(2, 8, 2)
+    actor.load_state_dict({name: torch.tensor(stored[name]) for name in actor.state_dict()})
+    assert stored["body.0.num_batches_tracked"] == record(folder)["updates"] == 10  # no evaluation has counted
+
+    seen = observations = np.arange(5, dtype=np.float32).repeat(2).reshape(5, 2)  # an episode's
+    if normalize:
+        seen = (observations - stored["normalizer/mean"]) / np.sqrt(stored["normalizer/variance"])
+    assert (stored["body.0.running_mean"] < 0.1).all() == normalize
+    expected = PlainNetwork(actor)(torch.tensor(seen).double(), training=False)[:, :1].tanh().detach().numpy()
+    policy = xqc.load_policy(folder, env)
+    np.testing.assert_allclose([policy(observation) for observation in observations], expected, atol=1e-5)
+
+    score = -10 * (((expected + 1) / 2 - 0.75) ** 2).sum()
+    assert record(folder)["eval_returns"] == pytest.approx([score], abs=1e-4)
+    capsys.readouterr()
+    xqc.main(xqc.Args(eval=str(folder)), given={})
+    assert json.loads(capsys.readouterr().out.splitlines()[-1])["mean_return"] == pytest.approx(score, abs=1e-4)
+    if normalize:
+        assert export_onnx.main([str(folder), "--output", "policy.onnx"]) == 0
+        (actions,) = onnxruntime.InferenceSession("policy.onnx").run(["action"], {"observation": observations})
+        np.testing.assert_allclose(actions, expected, atol=1e-5)
+
+
+@pytest.mark.usefixtures("lone_run")
+def test_alone_it_gives_the_runtimes_numbers():
+    module, flags = alone(NAME), small_flags({"reward": "random", "lengths": [3, 7]}, num_envs=1)
+    lone = module.main(module.Args(**{key: value for key, value in flags.items() if key != "eval_episodes"}))
+    full = xqc.main(xqc.Args(**flags))
+    assert module.runtime is None and same_weights(weights(lone), weights(full))
+    for tag in ("losses/qf_loss", "losses/edge_mass", "charts/reward_scale", "charts/gamma"):
+        assert scalars(lone)[tag] == scalars(full)[tag]
+
+
+def test_a_step_spent_on_a_reset_is_neither_learnt_from_nor_counted(monkeypatch):
+    loops, updates = spy(monkeypatch, xqc, "train"), spy(monkeypatch, xqc.Agent, "update")
+    settings = json.dumps({"action": "box", "lengths": [3]})  # it shows 1, 2, 3, 4, and pays 1 for a reset too
+    train(env_id="vector_envs:Counter-v0", env_kwargs=settings, total_timesteps=240, gamma=0.5)
+    assert loops[0][3].idle.any() and updates
+    for _, batch, *_ in updates:
+        assert (batch.next_observations == batch.observations + 1).all()
+    returns = [1, 1.5, 1] + [1.5, 1.75, 1] * 19
+    assert loops[0][2].reward_scaler.moments.tolist() == pytest.approx([240, np.mean(returns), np.var(returns)])
+
+
+def test_the_losses_can_be_compiled_whole():
+    eager, traced = make_agent(), make_agent(lambda loss: torch.compile(loss, backend="eager", fullgraph=True))
+    for agent in (eager, traced):
+        torch.manual_seed(1)
+        agent.update(make_batch(), delayed=True, sync=True)
+    torch.testing.assert_close(traced.policy.state_dict(), eager.policy.state_dict())
+
+
+@pytest.mark.parametrize(("flag", "value"), [("batch_size", 1), ("alpha", 0.0), ("n_atoms", 1), ("gamma", 1.5)])
+def test_a_bad_flag_is_named(flag, value, capsys):
+    assert f"--{flag.replace('_', '-')} must be" in exits(2, capsys, train, **{flag: value})
