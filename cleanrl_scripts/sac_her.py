@@ -205,7 +205,7 @@ class GoalApi(gym.Wrapper):
         with suppress(Exception):
             at_once = np.reshape(method(*batch), size)
             if np.allclose(at_once, answers):
-                self.agreements[name] += (answers != answers[0]).any()  # or it shows little
+                self.agreements[name] += int(answers.min() < answers.max())  # or it shows little
                 return at_once
         self.by_row.add(name)
         return answers
@@ -216,7 +216,8 @@ def check_goals(space: Any) -> None:
     goals = [space.get(key) for key in keys] if isinstance(space, Dict) else [None]
     if not all(isinstance(goal, Box | MultiBinary) for goal in goals):
         needed = "a Dict with a Box for achieved_goal and one for desired_goal"
-        raise ValueError(f"--env-id and any --wrappers must show {needed}, not {space}")
+        advice = "for a task without goals, use sac_continuous.py"
+        raise ValueError(f"--env-id and any --wrappers must show {needed}, not {space}; {advice}")
     if space["achieved_goal"].shape != space["desired_goal"].shape:
         raise ValueError(f"--env-id needs one shape for achieved_goal and desired_goal, not {space}")
 

@@ -33,7 +33,7 @@ UNSUPPORTED = [
     *("track", "wandb_project_name", "wandb_entity", "torch_deterministic", "compile", "bfloat16"),
     *("save_model", "capture_video", "render", "eval", "eval_frequency", "stop_at_return", "init_from"),
     *("checkpoint_seconds", "keep_checkpoint", "allow_changed_script", "compress_frames", "gpu_buffer"),
-    *("wrappers", "score_wrapped_rewards", "normalize_observations", "scale_images"),
+    *("wrappers", "score_wrapped_rewards", "scale_images"),
     *("auto_fire", "terminal_on_life_loss", "upload_model", "hf_entity"),
     *("vectorize", "demonstrations", "demonstration_share"),
 ]

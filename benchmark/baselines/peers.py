@@ -8,6 +8,8 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
+from cleanrl_scripts.runtime.policies.normalizing import CLIP
+
 from ..common import atari
 from ..common.cli import UsageError, require
 
@@ -39,11 +41,12 @@ def as_seen(script: Any, observation: Any) -> Any:
 
 def make_envs(script: Any, args: Any) -> Any:
     from stable_baselines3.common.env_util import make_atari_env, make_vec_env
-    from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecFrameStack
+    from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecFrameStack, VecNormalize
 
     options: dict[str, Any] = {"seed": args.seed, "vec_env_cls": SubprocVecEnv if args.async_envs else DummyVecEnv}
     if script.declare()["observations"] == "vectors":
-        return make_vec_env(lambda: script.make_env(args), args.num_envs, **options)
+        envs = make_vec_env(lambda: script.make_env(args), args.num_envs, **options)
+        return VecNormalize(envs, norm_reward=False, clip_obs=CLIP) if args.normalize_observations else envs
     if takes_views(script):
         from .pixels import Pixels
 

@@ -44,7 +44,10 @@ class PeerPolicy:
         """It has no memory."""
 
     def for_one(self, observation: Any, mask: None) -> Any:
-        return self.agent.predict(peers.as_seen(self.script, observation), deterministic=True)[0][()]
+        observation = peers.as_seen(self.script, observation)
+        if statistics := self.agent.get_vec_normalize_env():
+            observation = statistics.normalize_obs(observation)
+        return self.agent.predict(observation, deterministic=True)[0][()]
 
 
 def train(script: Any, args: Any, agent: Any, events: Events) -> dict[str, Any]:

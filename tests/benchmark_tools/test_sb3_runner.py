@@ -3,12 +3,13 @@
 import json
 
 import pytest
-from harness import only_run, record, scalars
+from harness import only_run, record, scalars, spy
 from made_up_runs import add_run, call, report
 
 from benchmark import sb3
 from benchmark.baselines import peers
 from benchmark.baselines.peer_flags import new_run
+from benchmark.baselines.sb3 import PeerPolicy
 
 pytestmark = pytest.mark.usefixtures("cwd")
 FLAGS = ["--num-envs", 4, "--total-timesteps", 80, "--learning-starts", 40, "--train-frequency", 2, "--batch-size", 8]
@@ -52,6 +53,16 @@ def test_goals_and_pixels_have_peers_that_log_successes(script, words):
     assert (stored["status"], stored["updates"], len(stored["eval_returns"])) == ("finished", 20, 2)
     assert [step for step, _ in logged["charts/success_rate"]] == [step for step, _ in logged["charts/episodic_return"]]
     assert logged["eval/success_rate"] == [(82, stored["eval_success_rate"])]
+
+
+def test_a_peer_that_normalises_plays_with_its_statistics(monkeypatch):
+    script, args = new_run(
+        "sac_her", ["--env-id", "goal_envs:Point-v0", "--normalize-observations", *map(str, FLAGS[:6])]
+    )
+    agent = peers.make_agent("SB3", script, args).learn(40)
+    calls, observation = spy(monkeypatch, agent, "predict"), script.make_env(args).reset(seed=0)[0]
+    PeerPolicy(script, agent).for_one(observation, None)
+    assert calls[0][0]["observation"][2] == pytest.approx(-1.3, abs=0.2)  # the age 0, among ages from 0 to 4
 
 
 def test_the_peer_relabels_our_share():
