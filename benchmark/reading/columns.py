@@ -72,9 +72,10 @@ def _split(
     tasks, runs, unplaced = set(map(atari.task, experiment.env_ids)), defaultdict(list), []
     for run in selection.find(experiment):
         values = tuple(spell(run.setting(key)) if _has(run, key) else ABSENT for key in keys)
+        task = atari.task(experiment.env_id_of(run))
         if run.problem and ABSENT in values:  # It may belong to any column, so each lists it.
             unplaced.append(run)
-        elif not tasks or atari.task(experiment.env_id_of(run)) in tasks:
+        elif not tasks or task in tasks or task.removeprefix(atari.POOL) in tasks:
             runs[values].append(run)
     columns = {}
     prefix = [experiment.label] if is_one_of_many or experiment.label != experiment.text else []

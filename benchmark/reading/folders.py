@@ -148,6 +148,8 @@ def _our_run(folder: Path) -> Run:
 def _code(stored: dict[str, Any]) -> dict[str, str]:
     digests = {key: stored[key] for key in ("algorithm", "runtime") if stored.get(key)}
     digests |= {f"module {name}": module["sha256"] for name, module in modules_of(stored).items()}
+    if isinstance(stored.get("demonstrations"), dict):  # one id or folder may have held other episodes
+        digests["demonstrated episodes"] = stored["demonstrations"].get("sha256")
     return {name: str(digest)[:12] for name, digest in digests.items()}
 
 

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from dataclasses import dataclass, field
+from functools import partial
 from typing import NamedTuple, Protocol
 
 from tqdm import tqdm
@@ -12,6 +13,7 @@ from ..common.settings import BOOKKEEPING, spell
 from ..common.tables import plain
 from .filters import Experiment
 from .runs import SAME_BUDGET, Result, Run, UnreadableRun, lookup
+from .successes import SUCCESS_RATES, success_result
 
 
 class Source(Protocol):
@@ -48,42 +50,77 @@ class Group:
 
 
 Groups = dict[Experiment, dict[str, Group]]  # The inner keys are the report's rows: the first experiment's ids.
+Tasks = dict[str, list[Run]]
 
 
 def collect(source: Source, experiments: list[Experiment], allow_empty: bool, metric: int = 0) -> Groups:
     """`metric` is a position among each experiment's metrics."""
     found = {experiment: _by_task(experiment, source.find(experiment)) for experiment in experiments}
     present = {atari.task(e.env_id_of(runs[0])): e.env_id_of(runs[0]) for e in found for runs in found[e].values()}
-    env_ids = {experiment: experiment.env_ids or sorted(present.values()) for experiment in experiments}
     for experiment in experiments:
-        empty = [env_id for env_id in env_ids[experiment] if atari.task(env_id) not in found[experiment]]
-        if len(empty) == len(env_ids[experiment]):
+        empty = [env_id for env_id in experiment.env_ids if not _as_played(env_id, found[experiment])]
+        if not found[experiment] or (empty and len(empty) == len(experiment.env_ids)):
             raise UsageError(_no_match(source, experiment, experiment.env_ids))
-        if empty and experiment.env_ids and not allow_empty:
+        if empty and not allow_empty:
             raise UsageError(f"{_no_match(source, experiment, empty)}\nTo report the rest, add --no-check-empty-runs.")
+    rows = _named_rows(found) or [[env_id] * len(found) for env_id in sorted(present.values())]
     groups: Groups = {experiment: {} for experiment in experiments}
-    cells = [(e, *ids) for e in experiments for ids in zip(env_ids[experiments[0]], env_ids[e], strict=True)]
-    for experiment, row, env_id in tqdm(cells, desc="Reading runs", unit="group", leave=False, disable=None):
-        groups[experiment][row] = _group(experiment, env_id, found[experiment].get(atari.task(env_id), []), metric)
+    for env_ids in tqdm(rows, desc="Reading runs", unit="environment", leave=False, disable=None):
+        for experiment, group in _row(found, env_ids, metric).items():
+            groups[experiment][env_ids[0]] = group
     return groups
 
 
-def _by_task(experiment: Experiment, runs: list[Run]) -> dict[str, list[Run]]:
+def _by_task(experiment: Experiment, runs: list[Run]) -> Tasks:
     tasks = defaultdict(list)
     for run in runs:
         tasks[atari.task(experiment.env_id_of(run))].append(run)
+    for task in list(tasks):  # A job that left no settings does not say which emulator it was to use.
+        if atari.POOL + task in tasks and all(run.problem and "vectorize" not in run.config for run in tasks[task]):
+            tasks[atari.POOL + task] += tasks.pop(task)
     return tasks
 
 
-def _group(experiment: Experiment, env_id: str, runs: list[Run], metric: int) -> Group:
+def _as_played(env_id: str, tasks: Tasks) -> set[str]:
+    """What stands before the id in the names of its runs' tasks: nothing, or for EnvPool's Atari its mark."""
+    return {mark for mark in ("", atari.POOL) if atari.task(mark + env_id) in tasks}
+
+
+def _named_rows(found: dict[Experiment, Tasks]) -> list[list[str]]:
+    """Each experiment's id in each row. An Atari id gets a row for each emulator that has played it."""
+    rows: dict[str, list[str]] = {}
+    for env_ids in zip(*(experiment.env_ids for experiment in found), strict=True):
+        marks = set().union(*map(_as_played, env_ids, found.values()))
+        for mark in sorted(marks or {""}):
+            row = [env_id if atari.is_envpools(env_id) else mark + env_id for env_id in env_ids]
+            rows.setdefault(atari.task(row[0]), row)
+    return list(rows.values())
+
+
+def _row(found: dict[Experiment, Tasks], env_ids: list[str], metric: int) -> dict[Experiment, Group]:
+    def read(others_have_it: bool) -> dict[Experiment, Group]:
+        return {
+            experiment: _group(experiment, env_id, tasks.get(atari.task(env_id), []), metric, others_have_it)
+            for (experiment, tasks), env_id in zip(found.items(), env_ids, strict=True)
+        }
+
+    row = read(others_have_it=False)
+    is_rate = any(experiment.metrics[metric] in SUCCESS_RATES for experiment in found)
+    if is_rate and any(group.results for group in row.values()) and any(group.left_out for group in row.values()):
+        return read(others_have_it=True)  # or the seeds that never succeeded would drop out of the mean
+    return row
+
+
+def _group(experiment: Experiment, env_id: str, runs: list[Run], metric: int, others_have_it: bool) -> Group:
     """Only the runs of the largest budget count, so that a smoke test displaces nothing and lowers no mean.
 
     Among those a seed counts once, by its newest finished run: repeats of a seed are not independent evidence.
     """
-    results, problems = {}, {}
+    results, problems, tag = {}, {}, experiment.metrics[metric]
+    result_of = partial(success_result, others_have_it=others_have_it) if tag in SUCCESS_RATES else Result.of
     for run in runs:
         try:
-            results[run] = Result.of(run, experiment.metrics[metric], experiment.xaxis)
+            results[run] = result_of(run, tag, experiment.xaxis)
         except UnreadableRun as error:
             problems[run] = str(error)
     group, longest = Group(env_id), max((result.budget for result in results.values()), default=0)

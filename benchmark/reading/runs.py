@@ -58,12 +58,18 @@ class Run:
     read: Callable[[str, str], History] | None = None  # takes the metric and the x axis
     ours: bool = False  # made by one of our scripts, so that a flag which it lacks is one that came later
     code: dict[str, str] = field(default_factory=dict)  # digests of its algorithm, its runtime and its local modules
+    is_sampled: bool = False  # only some rows of a history were read
 
     @property
     def budget(self) -> float | None:
         """The steps that it was to take, if it says."""
         planned = as_number(self.config.get("total_timesteps"))
         return planned if is_number(planned) else None
+
+    def history(self, metric: str, xaxis: str) -> History:
+        if self.problem or self.read is None:
+            raise UnreadableRun(self.problem)
+        return self.read(metric, xaxis)
 
     def setting(self, key: str) -> Any:
         """The value that the run was made with, even if its script did not have that flag yet."""
@@ -89,9 +95,11 @@ class Result:
 
     @classmethod
     def of(cls, run: Run, metric: str, xaxis: str) -> Self:
-        if run.problem or run.read is None:
-            raise UnreadableRun(run.problem)
-        (steps, seconds, values), final_step, runtime_s = run.read(metric, xaxis)
+        return cls.from_history(run, metric, run.history(metric, xaxis))
+
+    @classmethod
+    def from_history(cls, run: Run, metric: str, history: History) -> Self:
+        (steps, seconds, values), final_step, runtime_s = history
         if len(values) == 0:
             raise UnreadableRun(f"it logged no {metric}")
         final = values[steps > (1 - FINAL_SHARE) * final_step]

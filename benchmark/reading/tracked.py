@@ -99,6 +99,7 @@ class WeightsAndBiases:
                 raise
             raise UnreadableRun(f"W&B did not give its history: {error}") from None
         if not self.scan_history and len(curve.values) >= 0.9 * SAMPLES:
+            run.is_sampled = True
             run.warnings.append("only a sample of its rows was read, because of --no-scan-history")
         run.hardware = {name: str(metadata[key]) for key, name in HARDWARE.items() if key in metadata}
         run.versions = {name: str(metadata[key]) for key, name in VERSIONS.items() if key in metadata}

@@ -141,7 +141,7 @@ def curves(groups: Groups, args: argparse.Namespace, against_time: bool) -> Figu
 
 
 @matplotlib.rc_context(STYLE)
-def seeds(groups: Groups, args: argparse.Namespace) -> Figure:
+def seeds(groups: Groups, args: argparse.Namespace, span: str) -> Figure:
     """A dot for each run, so that a failed seed or a slow machine shows."""
     figure, panels = _panels(groups, args)
     for index, axes, results in _cells(groups, panels):
@@ -149,7 +149,7 @@ def seeds(groups: Groups, args: argparse.Namespace) -> Figure:
         axes.scatter(runtimes, [result.score for result in results], color=_pen(index)["color"], alpha=0.7, linewidth=0)
     for axes in panels.values():
         axes.set_xlim(0, 1.05 * axes.get_xlim()[1])
-    _label_axes(figure, f"Runtime ({args.time_unit})", f"{args.ylabel}, last tenth")
+    _label_axes(figure, f"Runtime ({args.time_unit})", f"{args.ylabel}, {span}")
     return figure
 
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from ..common.cli import Parser, at_least
 from ..common.paths import user_path
-from ..stats.tolerance import DEFAULT, Tolerance
+from ..stats.tolerance import DEFAULT, FOR_RATES, Tolerance
 
 TIME_UNITS = {"s": 1, "m": 60, "h": 3600}
 
@@ -85,7 +85,7 @@ def add_output_flags(parser: Parser, output: str) -> None:
 
 def add_verdict_flags(parser: Parser, runtime: bool = True) -> None:
     """How to judge. Without `runtime`, that is not judged."""
-    parser.set_defaults(runtime_tolerance=None, group_by=[], lower_is_better=[])
+    parser.set_defaults(runtime_tolerance=None, success_tolerance=FOR_RATES, group_by=[], lower_is_better=[])
     for metric, example in [("return", "2.5 for points"), *([("runtime", "30 for seconds")] if runtime else [])]:
         parser.add_argument(
             f"--{metric}-tolerance", type=Tolerance.parse, default=DEFAULT, help=f"such as 10%% (default), or {example}"
@@ -102,5 +102,11 @@ def add_report_flags(parser: Parser) -> None:
     parser.add_argument("--lower-is-better", **several, metavar="METRIC", help="for these, a rise is the regression")
     parser.add_switch("--paired", help="compare each seed with itself, for groups that were run on the same seeds")
     add_verdict_flags(parser)
+    parser.add_argument(
+        "--success-tolerance",
+        type=Tolerance.parse_rate,
+        default=FOR_RATES,
+        help="for success rates: a difference, such as 0.1 (default), or a share of the baseline, such as 10%%",
+    )
     parser.add_switch("--report", help="also write an HTML page, and Markdown for a pull request")
     add_output_flags(parser, output="compare")

@@ -13,7 +13,7 @@ from ..common.layout import write_json
 from ..common.tables import Table, escape_markdown, plain
 from ..reading.filters import Experiment
 from ..reading.groups import Groups
-from ..stats.metrics import Metric, name_metrics
+from ..stats.metrics import LAST_TENTH, Metric, name_metrics
 from ..stats.tolerance import DEFAULT, Tolerance
 from ..stats.verdicts import EXIT_CODES, compare_groups, worst
 from . import figures, latex, summaries
@@ -22,10 +22,11 @@ from .sections import Section
 
 
 def _tolerances(metrics: list[Metric], args: argparse.Namespace) -> dict[str, Tolerance]:
-    """A share suits any metric. An amount has a unit, so it is for the return alone, or else for the first metric."""
-    names, given = [metric.name for metric in metrics], args.return_tolerance
-    main = "return" if "return" in names else names[0]
-    logged = {name: given if given.relative or name == main else DEFAULT for name in names}
+    """Rates have their own. Of the rest, a share suits all, and an amount is for the return, or else the first."""
+    names, given = [metric.name for metric in metrics if not metric.is_rate], args.return_tolerance
+    main = ["return"] if "return" in names else names[:1]
+    logged = {metric.name: args.success_tolerance for metric in metrics}
+    logged |= {name: given if given.relative or name in main else DEFAULT for name in names}
     return logged | ({"runtime": args.runtime_tolerance} if args.runtime_tolerance else {})
 
 
@@ -92,13 +93,15 @@ class Report:
     def _write_openrlbenchmarks_tables(self) -> None:
         """These keep its names, its layout and its definition of a run's return."""
         stem, window = self.args.output_filename, self.args.metric_last_n_average_window
-        tables = {part.suffix: summaries.last_rows_table(part.metric.groups, window) for part in self.sections}
+        metrics = {section.suffix: section.metric for section in self.sections}
+        tables = {key: summaries.last_rows_table(each.groups, each.window(window)) for key, each in metrics.items()}
         tables["_runtimes"] = summaries.runtime_means(self.groups, self.args.time_unit)
         for suffix, table in tables.items():
             unnamed = Table(table.title, ["", *table.header[1:]], table.rows)
             Path(f"{stem}{suffix}.md").write_text(unnamed.markdown(), encoding="utf-8")
             Path(f"{stem}{suffix}.csv").write_text(unnamed.csv(), encoding="utf-8")
-        rows = f"last {window} {self.sections[0].rows}"
+        first = self.sections[0]
+        rows = f"last {window} {first.rows}" if first.span == LAST_TENTH else first.span
         print(f"{stem}.md and {stem}.csv follow openrlbenchmark, and take each run's mean over its {rows}")
 
     def _write_latex(self) -> None:
@@ -160,8 +163,10 @@ class Report:
             for name, tolerance in self.tolerances.items()
         )
         shared = " The logged metrics share that risk, so each one's intervals are wider." * (len(self.sections) > 1)
+        others = "".join(f", and for {s.metric.name} its {s.span}" for s in self.sections if s.span != LAST_TENTH)
         return (
-            f"Verdicts and tables take each run's mean over the last tenth of its steps. A regression is worse by "
+            f"Verdicts and tables take each run's mean over the last tenth of its steps{others}. "
+            f"A regression is worse by "
             f"more than the tolerance ({tolerances}) across its whole interval over "
             f"{'paired ' if self.args.paired else ''}seeds. Pooled intervals are at 95%, and the environments' "
             f"intervals hold together at 95%.{shared}"

@@ -12,6 +12,8 @@ from ..reading.columns import Pairs, Selection, group_by
 from ..reading.filters import Experiment, pair_up, parse_filters
 from ..reading.folders import Folders
 from ..reading.groups import Groups, Source, collect
+from ..reading.successes import SUCCESS_RATES
+from ..stats.tolerance import DEFAULT
 
 
 def require_report_packages() -> None:
@@ -69,6 +71,8 @@ def rlops(args: argparse.Namespace) -> int:
     tags = dict.fromkeys(tag for experiment in experiments for tag in experiment.metrics)
     if unknown := [tag for tag in args.lower_is_better if tag not in tags]:
         raise UsageError(f"--lower-is-better {unknown[0]} is not among the report's metrics: {', '.join(tags)}")
+    if args.return_tolerance != DEFAULT and tags.keys() <= set(SUCCESS_RATES):
+        raise UsageError("--return-tolerance does not hold for success rates; use --success-tolerance")
     pairs, selection = pair_up(experiments, args.baseline), Selection(_source(args, experiments))
     if args.group_by:
         experiments, pairs = group_by(selection, experiments, pairs, args.group_by)

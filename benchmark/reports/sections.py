@@ -6,8 +6,9 @@ from collections.abc import Callable
 
 from matplotlib.figure import Figure
 
+from ..reading.successes import TRAINING_SUCCESS
 from ..stats.aggregate import interquartile_means
-from ..stats.metrics import Metric
+from ..stats.metrics import Metric, span_of
 from ..stats.ranking import rank
 from . import figures, summaries
 from .options import PLOT_FLAGS
@@ -23,14 +24,15 @@ class Section:
         own_title = default if metric.name == "return" else metric.name
         self.title = args.ylabel if is_first and args.ylabel != default else own_title
         self.suffix = "" if is_first else "_" + re.sub(r"\W", "_", metric.name)
-        self.args = argparse.Namespace(**vars(args) | {"ylabel": self.title})
-        self.aggregates = interquartile_means(groups, args.rolling, RESAMPLES, metric.lower_is_better)
-        self.places = rank(metric, args.rolling) if args.group_by else []
-        self.rows = "episodes" if metric.name == "return" or "episod" in metric.name else "values"
-        self.means = summaries.score_table(groups, self.title)
-        self.aggregate = summaries.aggregate_table(self.aggregates, self.title)
-        self.ranking = summaries.ranking_table(self.places, groups, self.title)
-        self.seeds = summaries.seed_table(groups, args.time_unit, self.title)
+        self.span, window = span_of(metric.name), metric.window(args.rolling)
+        self.args = argparse.Namespace(**vars(args) | {"ylabel": self.title, "rolling": window})
+        self.aggregates = interquartile_means(groups, window, RESAMPLES, metric.lower_is_better, metric.is_rate)
+        self.places = rank(metric, window) if args.group_by else []
+        self.rows = "episodes" if metric.name in ("return", TRAINING_SUCCESS) or "episod" in metric.name else "values"
+        self.means = summaries.score_table(groups, self.title, self.span)
+        self.aggregate = summaries.aggregate_table(self.aggregates, self.title, self.span)
+        self.ranking = summaries.ranking_table(self.places, groups, self.title, self.span)
+        self.seeds = summaries.seed_table(groups, args.time_unit, self.title, self.span)
 
     def drawings(self) -> dict[str, Drawing]:
         groups, args, suffix = self.metric.groups, self.args, self.suffix
@@ -41,5 +43,5 @@ class Section:
                 lambda: figures.interquartile(self.aggregates),
                 f"{suffix}_aggregate" if args.rliable else None,
             ),
-            "seeds": (lambda: figures.seeds(groups, args), None),
+            "seeds": (lambda: figures.seeds(groups, args, self.span), None),
         }

@@ -9,18 +9,18 @@ from ..common.tables import Table
 from ..reading.filters import Experiment
 from ..reading.groups import Group, Groups
 from ..reading.runs import Result
+from ..reading.successes import SUCCESS_RATES
 from ..stats.aggregate import Aggregate
 from ..stats.differences import KINDS, differences, mixed_settings
+from ..stats.metrics import LAST_TENTH, span_of
 from ..stats.ranking import Place
 from ..stats.verdicts import Comparison, Verdict
 from .options import TIME_UNITS
 
 NOTHING = "n/a"
 SPREAD = "mean ± standard deviation over seeds"
-VERDICT_NOTE = (
-    "Each side is the mean over n seeds, of each run's mean over the last tenth of its steps or of its runtime. "
-    "A change is a difference of means, or a ratio of geometric means, with its confidence interval."
-)
+SIDES = "Each side is the mean over n seeds, of each run's mean over the last tenth of its steps or of its runtime."
+CHANGES = " A change is a difference of means, or a ratio of geometric means, with its confidence interval."
 
 
 def _grid(title: str, groups: Groups, cell: Callable[[Group], str]) -> Table:
@@ -49,9 +49,10 @@ def _runtimes(group: Group, unit: str) -> list[float]:
     return [result.runtime_s / TIME_UNITS[unit] for result in group.results]
 
 
-def score_table(groups: Groups, name: str) -> Table:
+def score_table(groups: Groups, name: str, span: str) -> Table:
     """The figures that verdicts rest on."""
-    title = f"{name} (each run's mean over the last tenth of its steps; {SPREAD})"
+    part = "mean over the last tenth of its steps" if span == LAST_TENTH else span
+    title = f"{name} (each run's {part}; {SPREAD})"
     return _grid(title, groups, lambda group: _fine_spread([result.score for result in group.results]))
 
 
@@ -87,10 +88,12 @@ def _number(value: float, sign: str = "") -> str:
 
 
 def _change(verdict: Verdict) -> str:
+    is_share = verdict.env_id is None and verdict.metric not in SUCCESS_RATES
+
     def show(value: float) -> str:
         if verdict.metric == "runtime":
             return f"{value:.2f}x" if value < 1000 else f"{value:.0e}x"
-        return f"{value:+.1%}" if verdict.env_id is None else _number(value, "+")
+        return f"{value:+.1%}" if is_share else _number(value, "+")
 
     if verdict.estimate is None:
         return NOTHING
@@ -105,10 +108,14 @@ def verdict_table(comparison: Comparison, unit: str) -> Table:
         shown = f"{_number(mean / TIME_UNITS[unit])} {unit}" if verdict.metric == "runtime" else _number(mean)
         return f"{shown} (n={len(values)})"
 
+    def heading(verdict: Verdict) -> str:
+        details = span_of(verdict.metric) + ", lower is better" * verdict.lower_is_better
+        return verdict.metric if verdict.metric == "runtime" else f"{verdict.metric} ({details})"
+
     order = [verdict.metric for verdict in comparison.pooled]
     rows = [
         [
-            v.metric if v.metric == "runtime" else f"{v.metric} (last tenth{', lower is better' * v.lower_is_better})",
+            heading(v),
             v.env_id or "pooled",
             v.verdict,
             side(v, v.baseline_values),
@@ -120,20 +127,21 @@ def verdict_table(comparison: Comparison, unit: str) -> Table:
     ]
     header = ["Metric", "Environment", "Verdict", "Baseline", "Candidate", "Change (interval)", "Notes"]
     title = f"{comparison.candidate.label} against the baseline {comparison.baseline.label}"
-    return Table(title, header, rows, VERDICT_NOTE)
+    others = "".join(f" For {name} it is the {span_of(name)}." for name in order if span_of(name) != LAST_TENTH)
+    return Table(title, header, rows, SIDES + others + CHANGES)
 
 
 def all_verdicts_table(comparisons: list[Comparison], unit: str) -> Table:
     """One table for a paper. It leaves out the notes, and names the sides only if there are several comparisons."""
-    header, rows = [], []
+    header, rows, note = [], [], ""
     for comparison in comparisons:
         table, is_one_of_many = verdict_table(comparison, unit), len(comparisons) > 1
-        header = ["Experiment", "Against"] * is_one_of_many + table.header[:-1]
+        header, note = ["Experiment", "Against"] * is_one_of_many + table.header[:-1], table.note
         rows += [[comparison.candidate.label, comparison.baseline.label] * is_one_of_many + r[:-1] for r in table.rows]
-    return Table(table.title if len(comparisons) == 1 else "Verdicts", header, rows, VERDICT_NOTE)
+    return Table(table.title if len(comparisons) == 1 else "Verdicts", header, rows, note)
 
 
-def ranking_table(places: list[Place], groups: Groups, name: str) -> Table:
+def ranking_table(places: list[Place], groups: Groups, name: str, span: str) -> Table:
     def runs(experiment: Experiment) -> str:
         usable = sum(len(group.results) for group in groups[experiment].values())
         lost = sum(not entry.replaced for group in groups[experiment].values() for entry in group.left_out)
@@ -154,7 +162,7 @@ def ranking_table(places: list[Place], groups: Groups, name: str) -> Table:
     elif len(places) > 1:
         note = f"{leaders[0]} is ahead of all the others that are ranked."
     header = ["Rank", "Experiment", "Score", "95% interval", "Runs", "Against the leader"]
-    return Table(f"Ranking by {name} (mean normalised score, last tenth of each run)", header, rows, note)
+    return Table(f"Ranking by {name} (mean normalised score, {span} of each run)", header, rows, note)
 
 
 def merged(tables: list[Table]) -> Table:
@@ -163,16 +171,16 @@ def merged(tables: list[Table]) -> Table:
     return Table(tables[0].title, tables[0].header, list(map(list, rows)))
 
 
-def aggregate_table(aggregates: dict[Experiment, Aggregate], name: str = "scores") -> Table:
+def aggregate_table(aggregates: dict[Experiment, Aggregate], name: str, span: str) -> Table:
     rows = [
         [experiment.label, f"{iqm:.3f}", "{:.3f} to {:.3f}".format(*interval) if interval else NOTHING, str(count)]
         for experiment, (iqm, interval, count) in aggregates.items()
     ]
     header = ["Experiment", "IQM", "95% interval", "Environments"]
-    return Table(f"Interquartile mean (IQM) of normalised {name} (last tenth of each run)", header, rows)
+    return Table(f"Interquartile mean (IQM) of normalised {name} ({span} of each run)", header, rows)
 
 
-def seed_table(groups: Groups, unit: str, name: str = "Return") -> Table:
+def seed_table(groups: Groups, unit: str, name: str, span: str) -> Table:
     def describe(result: Result) -> list[str]:
         runtime = _number(result.runtime_s / TIME_UNITS[unit])
         return [result.run.seed or NOTHING, _number(result.score), runtime, result.run.name]
@@ -183,7 +191,7 @@ def seed_table(groups: Groups, unit: str, name: str = "Return") -> Table:
         for experiment, cells in groups.items()
         for result in cells[row].results
     ]
-    header = ["Environment", "Experiment", "Seed", f"{name}, last tenth", f"Runtime ({unit})", "Run"]
+    header = ["Environment", "Experiment", "Seed", f"{name}, {span}", f"Runtime ({unit})", "Run"]
     return Table(f"Single seeds: {name}", header, rows)
 
 

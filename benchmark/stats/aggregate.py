@@ -16,16 +16,18 @@ class Aggregate(NamedTuple):
 
 
 def interquartile_means(
-    groups: Groups, window: int, resamples: int, lower_is_better: bool = False
+    groups: Groups, window: int, resamples: int, lower_is_better: bool = False, is_rate: bool = False
 ) -> dict[Experiment, Aggregate]:
-    scores = normalised_scores(groups, window, lower_is_better)
+    scores = normalised_scores(groups, window, lower_is_better, is_rate)
     return {experiment: bootstrap_iqm(strata, resamples) for experiment, strata in scores.items() if strata}
 
 
-def normalised_scores(groups: Groups, window: int, lower_is_better: bool) -> dict[Experiment, list[np.ndarray]]:
+def normalised_scores(
+    groups: Groups, window: int, lower_is_better: bool, is_rate: bool
+) -> dict[Experiment, list[np.ndarray]]:
     """Each seed's, on the environments on which every experiment has runs.
 
-    On each, 0 and 1 are the worst and best points of any run's smoothed curve or score.
+    On each, 0 and 1 are the worst and best points of any run's smoothed curve or score. A rate keeps its scale.
     """
     rows = [row for row in next(iter(groups.values())) if all(cells[row].results for cells in groups.values())]
     scores: dict[Experiment, list[np.ndarray]] = {experiment: [] for experiment in groups}
@@ -33,7 +35,7 @@ def normalised_scores(groups: Groups, window: int, lower_is_better: bool) -> dic
         results = [result for cells in groups.values() for result in cells[row].results]
         # A curve's first points average fewer episodes, so one lucky episode would set the scale.
         curves = [result.curve.smoothed(window)[min(window, len(result.curve.values)) - 1 :] for result in results]
-        reached = np.concatenate([*curves, [result.score for result in results]])
+        reached = np.concatenate([[0, 1]] if is_rate else [*curves, [result.score for result in results]])
         for experiment, cells in groups.items():
             raw = np.array([result.score for result in cells[row].results])
             flat = np.isclose(reached.min(), reached.max(), rtol=1e-9, atol=0)

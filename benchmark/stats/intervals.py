@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -62,6 +62,12 @@ def return_change(baseline: np.ndarray, candidate: np.ndarray, tolerance: Tolera
     scale = float(max(abs(baseline.mean()), abs(candidate.mean()), baseline.std(), candidate.std(), margin)) or 1.0
     n, m = len(baseline), len(candidate)
     return Change(mean, terms, margin, scale, min(n, m), fluke=(n / (n + m)) ** n * (m / (n + m)) ** m)
+
+
+def rate_change(baseline: np.ndarray, candidate: np.ndarray, tolerance: Tolerance, paired: bool = False) -> Change:
+    """Rates are pooled as they are. They are logged in float32, whose rounding must not take one past the tolerance."""
+    change = return_change(baseline, candidate, tolerance, paired)
+    return replace(change, mean=round(change.mean, 6), scale=1.0)
 
 
 def runtime_change(baseline: np.ndarray, candidate: np.ndarray, tolerance: Tolerance, paired: bool = False) -> Change:

@@ -5,12 +5,29 @@ from typing import NamedTuple
 
 from ..reading.filters import RETURN
 from ..reading.groups import Groups
+from ..reading.successes import EVALUATION_SUCCESS, SUCCESS_RATES
+
+LAST_TENTH, FINAL_EVALUATION = "last tenth", "final evaluation"
 
 
 class Metric(NamedTuple):
     name: str  # `return`, or else the tag under which it is logged
     groups: Groups
     lower_is_better: bool = False
+
+    @property
+    def is_rate(self) -> bool:
+        """It has a scale of its own, from 0 to 1, on every environment."""
+        return self.name in SUCCESS_RATES
+
+    def window(self, episodes: int) -> int:
+        """The points to average. An evaluation's rate is a mean of episodes already."""
+        return 1 if self.name == EVALUATION_SUCCESS else episodes
+
+
+def span_of(name: str) -> str:
+    """The part of a run that gives its score."""
+    return FINAL_EVALUATION if name == EVALUATION_SUCCESS else LAST_TENTH
 
 
 def name_metrics(all_groups: Sequence[Groups], lower_is_better: Collection[str]) -> list[Metric]:

@@ -29,7 +29,7 @@ def rank(metric: Metric, window: int) -> list[Place]:
     complete = {e: cells for e, cells in groups.items() if rows and all(cells[row].results for row in rows)}
     if not complete:
         return []
-    scores = normalised_scores(complete, window, metric.lower_is_better)
+    scores = normalised_scores(complete, window, metric.lower_is_better, metric.is_rate)
     order = sorted(scores, key=lambda experiment: -mean_score(scores[experiment]))
     return [
         Place(e, mean_score(scores[e]), _interval(scores[e]), is_behind(scores[order[0]], scores[e], len(order)))

@@ -19,6 +19,13 @@ class Tolerance(NamedTuple):
             raise argparse.ArgumentTypeError(f"{text!r} is neither a share, such as 10%, nor an amount, such as 2.5")
         return cls(amount / 100, True) if text.endswith("%") else cls(amount, False)
 
+    @classmethod
+    def parse_rate(cls, text: str) -> Self:
+        tolerance = cls.parse(text)
+        if tolerance.amount >= 1 and not tolerance.relative:
+            raise argparse.ArgumentTypeError(f"a rate is from 0 to 1, so {text} would pass anything; 0.05 is 5 points")
+        return tolerance
+
     def around(self, baseline: float) -> float:
         return self.amount * abs(baseline) if self.relative else self.amount
 
@@ -27,3 +34,4 @@ class Tolerance(NamedTuple):
 
 
 DEFAULT = Tolerance(0.1, relative=True)
+FOR_RATES = Tolerance(0.1, relative=False)  # a share of a rate near 0 would be next to nothing

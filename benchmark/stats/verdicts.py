@@ -11,8 +11,9 @@ from ..common import atari
 from ..reading.filters import Experiment
 from ..reading.groups import Group, Groups
 from ..reading.runs import Result
+from ..reading.successes import SUCCESS_RATES
 from .differences import different_budgets, different_hardware
-from .intervals import Change, Finding, Outcome, decide, return_change, runtime_change
+from .intervals import Change, Finding, Outcome, decide, rate_change, return_change, runtime_change
 from .metrics import Metric
 from .tolerance import Tolerance
 
@@ -24,6 +25,7 @@ class Verdict:
     """One entry of OUTPUT.json. Its `estimate`, `interval` and `tolerance` share a unit.
 
     That is a difference for a logged metric, a share of the scores' size if it is pooled, and a ratio for a runtime.
+    A success rate's is always a difference.
     """
 
     experiment: str
@@ -129,6 +131,9 @@ def _measure(verdict: Verdict, baseline: Group, candidate: Group, tolerance: Tol
         "sticky against non-sticky actions"
         if atari.is_sticky(baseline.env_id) != atari.is_sticky(candidate.env_id)
         else "",
+        "EnvPool's game against ALE's"
+        if atari.is_envpools(baseline.env_id) != atari.is_envpools(candidate.env_id)
+        else "",
         f"both filters select the same {len(shared)} of the runs" if shared else "",
         *(() if is_logged else (different_hardware(before, after), budgets)),
     ]
@@ -139,7 +144,8 @@ def _measure(verdict: Verdict, baseline: Group, candidate: Group, tolerance: Tol
     if not is_logged:
         return runtime_change(np.array(old), np.array(new), tolerance, paired)
     sign = -1 if verdict.lower_is_better else 1
-    return return_change(sign * np.array(old), sign * np.array(new), tolerance, paired)
+    change = rate_change if verdict.metric in SUCCESS_RATES else return_change
+    return change(sign * np.array(old), sign * np.array(new), tolerance, paired)
 
 
 def _same_seeds(baseline: Group, candidate: Group) -> tuple[list[Result], list[Result]]:
