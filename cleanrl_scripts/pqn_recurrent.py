@@ -1,0 +1,538 @@
+# /// script
+# requires-python = ">=3.11"
+# dependencies = [
+#     "torch>=2.7", "gymnasium>=1.4", "numpy>=2", "safetensors>=0.8", "tensorboard>=2.20",
+#     "tyro>=1", "wandb>=0.22.1",
+#     # for the runtime
+#     "cloudpickle>=3", "filelock>=3.13", "imageio[ffmpeg]>=2.34", "psutil>=5.9", "pydantic>=2.11",
+#     "tqdm>=4.66",
+# ]
+# ///
+"""PQN with a memory, for flat observations that hide a part of the state, and discrete actions.
+
+Gallici et al., 2024, https://arxiv.org/abs/2407.04811. As pqn.py, but the network carries a GRU's
+state and its last action through each episode, and learns from whole sequences.
+"""
+
+import hashlib
+import json
+import linecache
+import os
+import random
+import re
+import runpy
+import sys
+import time
+from collections.abc import Callable
+from contextlib import closing
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Generic, NamedTuple, TypeVar, cast
+
+import gymnasium as gym
+import numpy as np
+import safetensors.numpy
+import torch
+import tyro
+from gymnasium.spaces import Box, Discrete
+from gymnasium.vector import AutoresetMode, SyncVectorEnv, VectorEnv
+from tensorboard.summary.writer.event_file_writer import EventFileWriter, event_pb2
+from torch import Tensor, nn
+
+# The runtime adds resume, evaluation and their flags. Without it, this file still trains.
+FILE = Path(globals().get("__file__", "pqn_recurrent.py"))  # a notebook has no file
+BESIDE = FILE.parent / "runtime" / "beside.py"
+if BESIDE.exists():
+    runpy.run_path(str(BESIDE))  # a runtime beside this file goes before an installed one
+try:
+    from cleanrl_scripts.runtime.script import Declaration, Script
+    from cleanrl_scripts.runtime.script import FlatTorchFlags as RuntimeFlags
+except ModuleNotFoundError as error:
+    if error.name != "cleanrl_scripts":
+        raise
+    RuntimeFlags = object  # type: ignore[assignment, misc]
+
+
+@dataclass(kw_only=True)
+class Args(RuntimeFlags):
+    """Train recurrent PQN. A minibatch is the whole rollout of some of the environments."""
+
+    # Environment
+    env_id: str = "CartPole-v1"  # a Gymnasium id; module:Id imports module.py first
+    env_kwargs: str = "{}"  # arguments for the environment, as a JSON object
+    num_envs: int = 128  # environments that step together; more make larger and rarer updates
+    action_masks: bool | None = None  # keep to legal actions; by default, if a mask is offered
+
+    # Learning
+    total_timesteps: int = 1_000_000  # steps to train for
+    hidden_sizes: tuple[int, ...] = (32,)  # units in each hidden layer before the GRU
+    memory_size: int = 32  # units in the GRU, and in the hidden layer after it
+    learning_rate: float = 1e-2  # RAdam's first step size
+    anneal_lr: bool = True  # lower it to 0 over --total-timesteps
+    max_grad_norm: float | None = 10.0  # clip the gradient to this norm
+    gamma: float = 0.99  # discount factor
+    q_lambda: float = 0.95  # how much a return leans on the next return, and not on the next value
+    num_steps: int = 32  # steps of each environment in a rollout, and the reach of a gradient
+    update_epochs: int = 2  # passes over a rollout
+    num_minibatches: int = 4  # updates in a pass
+    start_e: float = 1.0  # epsilon at step 0
+    end_e: float = 0.2  # epsilon after its decay
+    exploration_fraction: float = 0.5  # the share of --total-timesteps over which epsilon decays
+
+    # Run
+    seed: int = 1  # seeds the weights, the exploration and the environments
+    exp_name: str = FILE.stem  # the name under which reports group runs
+    tags: tuple[str, ...] = ()  # labels for reports, joined with WANDB_TAGS
+    runs_dir: str = "runs"  # where the run's folder goes
+    track: bool = False  # also log to Weights & Biases
+    wandb_project_name: str = "cleanRL"  # the W&B project
+    wandb_entity: str | None = None  # the W&B team or user
+    cuda: bool = True  # use a GPU if there is one
+
+
+def make_plain_env(args: Args) -> gym.Env:
+    return gym.make(args.env_id, **json.loads(args.env_kwargs))
+
+
+def join_envs(
+    args: Args,
+    make_one: Callable[[Args], gym.Env] = make_plain_env,
+    vectorize: Callable[..., VectorEnv] = SyncVectorEnv,
+) -> VectorEnv:
+    """Environments that show float32 vectors. Each resets in the step that ends its episode."""
+
+    def make_flat_env() -> gym.Env:
+        env: gym.Env = gym.wrappers.FlattenObservation(make_one(args))
+        vectors = Box(-np.inf, np.inf, env.observation_space.shape)
+        return gym.wrappers.TransformObservation(env, np.float32, vectors)
+
+    envs = vectorize([make_flat_env] * args.num_envs, autoreset_mode=AutoresetMode.SAME_STEP)
+    if not isinstance(envs.single_action_space, Discrete):
+        raise ValueError(f"this script needs Discrete actions, not {envs.single_action_space}")
+    return envs
+
+
+class Rollout:
+    """The latest --num-steps transitions of each environment. The next rollout overwrites them."""
+
+    def __init__(self, args: Args, observation_space: Box, action_space: Discrete) -> None:
+        if args.num_minibatches > args.num_envs:
+            limit = f"--num-envs, which is {args.num_envs}, since no sequence is split"
+            raise ValueError(f"--num-minibatches must be at most {limit}")
+        self.added = 0
+        shape = (args.num_steps, args.num_envs)
+        self.observations = np.zeros(shape + observation_space.shape, np.float32)
+        self.actions = np.zeros(shape, np.int64)
+        self.rewards = np.zeros(shape, np.float32)
+        self.next_values = np.zeros(shape, np.float32)  # max_a Q(s', a), as it was when played
+        self.terminated = np.zeros(shape, bool)
+        self.ended = np.zeros(shape, bool)  # the next row belongs to another episode
+        self.idle = np.zeros(shape, bool)  # no transition: the simulator spent the step on a reset
+        width = args.memory_size + int(action_space.n)
+        self.first_memory = np.zeros((args.num_envs, width), np.float32)  # as row 0 found it
+
+    def add(
+        self,
+        observations: np.ndarray,
+        actions: np.ndarray,
+        rewards: np.ndarray,
+        next_values: np.ndarray,
+        terminated: np.ndarray,
+        ended: np.ndarray,
+        idle: np.ndarray,
+        memory: np.ndarray,
+    ) -> None:
+        """Store one transition of each environment."""
+        row = self.added % len(self.rewards)
+        self.observations[row] = observations
+        self.actions[row] = actions
+        self.rewards[row] = rewards
+        self.next_values[row] = next_values
+        self.terminated[row] = terminated
+        self.ended[row] = ended
+        self.idle[row] = idle
+        if row == 0:
+            self.first_memory[:] = memory
+        self.added += 1
+
+    def truncate_episodes(self) -> None:
+        """After a resume the simulators start afresh, so the episodes in flight are over."""
+        newest = (self.added - 1) % len(self.rewards)
+        self.ended[newest] = True
+
+
+def q_lambda_returns(rollout: Rollout, gamma: float, q_lambda: float) -> np.ndarray:
+    """G = r + gamma * ((1 - lambda) * max_a Q(s', a) + lambda * G'), or r alone at a termination.
+
+    After a truncation, and at the rollout's end, there is no G'. The value of s' stands in for it.
+    """
+    returns = np.zeros_like(rollout.rewards)
+    next_returns = rollout.next_values[-1]
+    for row in reversed(range(len(returns))):
+        next_values = rollout.next_values[row]
+        future = (1 - q_lambda) * next_values + q_lambda * next_returns
+        future = np.where(rollout.ended[row], next_values, future)
+        future = np.where(rollout.terminated[row], 0, future)
+        returns[row] = rollout.rewards[row] + gamma * future
+        next_returns = returns[row]
+    return returns
+
+
+Array = TypeVar("Array", np.ndarray, Tensor)
+
+
+class Batch(NamedTuple, Generic[Array]):
+    observations: Array  # (steps, batch, features)
+    actions: Array
+    returns: Array
+    ended: Array
+    idle: Array
+    first_memory: Array  # (batch, memory)
+
+
+def hidden_layer(inputs: int, outputs: int) -> list[nn.Module]:
+    return [nn.Linear(inputs, outputs), nn.LayerNorm(outputs), nn.ReLU(inplace=True)]
+
+
+class RecurrentNetwork(nn.Module):
+    """A memory is the GRU's state, and then the last action as a one-hot. A blank one is zeros."""
+
+    def __init__(self, args: Args, observation_space: gym.Space, action_space: Discrete) -> None:
+        super().__init__()
+        size, self.num_actions = args.memory_size, int(action_space.n)
+        self.memory_parts = [size, self.num_actions]
+        self.masked = bool(args.action_masks)
+        self.encoder = nn.Sequential()
+        inputs = gym.spaces.flatdim(observation_space)
+        for outputs in args.hidden_sizes:
+            self.encoder.extend(hidden_layer(inputs, outputs))
+            inputs = outputs
+        self.gru = nn.GRUCell(inputs + self.num_actions, size)
+        self.head = nn.Sequential(*hidden_layer(size, size), nn.Linear(size, self.num_actions))
+
+    def q_values(self, states: Tensor, observations: Tensor) -> Tensor:
+        q_values = self.head(states)
+        if not self.masked:
+            return q_values
+        legal = observations[..., -self.num_actions :] > 0  # each observation ends in its mask
+        return q_values.where(legal, -1e30)  # no maximum picks this, in acting or in the target
+
+    def one_hot(self, actions: Tensor) -> Tensor:
+        return (actions[..., None] == torch.arange(self.num_actions, device=actions.device)).float()
+
+    def forward(self, observations: Tensor, memory: Tensor) -> tuple[Tensor, Tensor]:
+        """One step of each environment: its Q-values, and the GRU's new state."""
+        state, last_actions = memory.split(self.memory_parts, 1)
+        state = self.gru(torch.cat([self.encoder(observations), last_actions], 1), state)
+        return self.q_values(state, observations), state
+
+    def unroll(self, batch: Batch[Tensor]) -> Tensor:
+        """The Q-values that `forward` would give step by step. For speed, only the GRU loops."""
+        goes_on = (~(batch.ended | batch.idle)).float()[..., None]  # 0 clears the memory
+        state, last_actions = batch.first_memory.split(self.memory_parts, 1)
+        taken = self.one_hot(batch.actions) * goes_on
+        last_actions = torch.cat([last_actions[None], taken[:-1]])
+        inputs = torch.cat([self.encoder(batch.observations), last_actions], 2)
+        states = []
+        for step_inputs, step_goes_on in zip(inputs.unbind(), goes_on.unbind(), strict=True):
+            state = self.gru(step_inputs, state)
+            states.append(state)
+            state = state * step_goes_on
+        return self.q_values(torch.stack(states), batch.observations)  # (steps, batch, actions)
+
+
+def td_loss(network: RecurrentNetwork, batch: Batch[Tensor]) -> tuple[Tensor, Tensor]:
+    """The squared distance of Q(s, a) from its return, and the mean of Q(s, a)."""
+    q_values = network.unroll(batch).gather(2, batch.actions[..., None]).squeeze(2)
+    real = ~batch.idle
+    errors = (q_values - batch.returns).where(real, 0)
+    return errors.square().sum() / real.sum(), q_values.detach().where(real, 0).sum() / real.sum()
+
+
+class Agent:
+    def __init__(
+        self,
+        args: Args,
+        observation_space: Box,
+        action_space: Discrete,
+        compile_loss: Callable = lambda loss: loss,
+    ) -> None:
+        self.args = args
+        self.device = torch.device("cuda" if args.cuda and torch.cuda.is_available() else "cpu")
+        self.policy = RecurrentNetwork(args, observation_space, action_space).to(self.device)
+        parameters = self.policy.parameters()
+        self.optimizer = torch.optim.RAdam(parameters, args.learning_rate, foreach=True)
+        self.td_loss = compile_loss(td_loss)
+
+    def to_device(self, array: np.ndarray) -> Tensor:
+        return torch.from_numpy(array).to(self.device, non_blocking=True)
+
+    def blank_memory(self, count: int) -> Tensor:
+        return torch.zeros(count, sum(self.policy.memory_parts), device=self.device)
+
+    def play(self, observations: Tensor, memory: Tensor) -> tuple[Tensor, Tensor]:
+        q_values, states = self.policy(observations, memory)
+        actions = q_values.argmax(1)
+        return actions, torch.cat([states, self.policy.one_hot(actions)], 1)
+
+    @torch.no_grad()
+    def q_values(self, observations: np.ndarray, memory: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """And the GRU's new states."""
+        q_values, states = self.policy(self.to_device(observations), self.to_device(memory))
+        return q_values.cpu().numpy(), states.cpu().numpy()
+
+    def set_learning_rate(self, learning_rate: float) -> None:
+        # A number, for speed: with a tensor, RAdam does its scalar arithmetic in tensors too.
+        self.optimizer.param_groups[0]["lr"] = learning_rate
+
+    def update(self, batch: Batch[np.ndarray]) -> dict[str, Tensor]:
+        tensors = Batch(*map(self.to_device, batch))
+        loss, q_values = self.td_loss(self.policy, tensors)
+        self.optimizer.zero_grad()
+        loss.backward()
+        if self.args.max_grad_norm:
+            parameters = self.policy.parameters()
+            nn.utils.clip_grad_norm_(parameters, self.args.max_grad_norm, foreach=True)
+        self.optimizer.step()
+        # Left on the device: reading them would make the host wait.
+        return {"td_loss": loss.detach(), "q_values": q_values}
+
+
+def epsilon_at(args: Args, step: int, horizon: int) -> float:
+    """A line from --start-e at step 0 down to --end-e."""
+    duration = args.exploration_fraction * horizon
+    if step >= duration:
+        return args.end_e
+    return args.start_e + (args.end_e - args.start_e) * step / duration
+
+
+def learning_rate_at(args: Args, step: int) -> float:
+    if not args.anneal_lr:
+        return args.learning_rate
+    return args.learning_rate * (1 - step / args.total_timesteps)
+
+
+def explore(args: Args, q_values: np.ndarray, observations: np.ndarray, run: "Run") -> np.ndarray:
+    """Epsilon-greedy actions, with a separate draw for each environment."""
+    num_actions = q_values.shape[1]
+    actions = run.rng.integers(num_actions, size=len(q_values))
+    if args.action_masks:
+        masks = observations[:, -num_actions:]
+        actions = np.array([run.rng.choice(np.flatnonzero(mask)) for mask in masks])
+    epsilon = epsilon_at(args, run.global_step, run.horizon)
+    greedy = run.rng.random(len(q_values)) >= epsilon
+    return np.where(greedy, q_values.argmax(1), actions)
+
+
+def learn(args: Args, agent: Agent, rollout: Rollout, run: "Run") -> None:
+    """Fit Q to a whole rollout's returns, for a few epochs of shuffled sequences."""
+    returns = q_lambda_returns(rollout, args.gamma, args.q_lambda)
+    first_step = run.global_step - int(np.count_nonzero(~rollout.idle))
+    agent.set_learning_rate(learning_rate_at(args, first_step))
+    columns = rollout.observations, rollout.actions, returns, rollout.ended, rollout.idle
+    for _ in range(args.update_epochs):
+        shuffled = run.rng.permutation(args.num_envs)
+        for indices in np.array_split(shuffled, args.num_minibatches):
+            if rollout.idle[:, indices].all():
+                continue
+            sequences = [column[:, indices] for column in columns]
+            run.losses |= agent.update(Batch(*sequences, rollout.first_memory[indices]))
+            run.updates += 1
+
+
+def train(args: Args, envs: VectorEnv, agent: Agent, rollout: Rollout, run: "Run") -> None:
+    action_space = cast(Discrete, envs.single_action_space)
+    one_hots = np.eye(action_space.n, dtype=np.float32)
+    # Environment i adds i to this seed. With --seed itself, runs would share environments.
+    observations, _ = envs.reset(seed=int(run.rng.integers(2**30)))
+    rollout.truncate_episodes()
+    memory = np.zeros_like(rollout.first_memory)  # of all that came before `observations`
+    q_values, states = agent.q_values(observations, memory)
+    while run.continues():
+        actions = explore(args, q_values, observations, run)
+        shown, rewards, terminated, truncated, info = envs.step(actions + action_space.start)
+        ended = terminated | truncated
+        next_observations = shown.copy()
+        for index in ended.nonzero()[0]:  # these already show their next episode
+            next_observations[index] = info["final_obs"][index]
+        run.advance(rewards, ended, observations, next_observations)
+
+        own_memory = np.concatenate([states, one_hots[actions]], 1)  # of the episode that stepped
+        next_memory = np.where((ended | run.idle)[:, None], 0, own_memory)
+        q_values, states = agent.q_values(shown, next_memory)  # values this step, chooses the next
+        next_values = q_values.max(1)
+        if truncated.any():
+            final_q_values, _ = agent.q_values(next_observations[truncated], own_memory[truncated])
+            next_values[truncated] = final_q_values.max(1)
+        rollout.add(observations, actions, rewards, next_values, terminated, ended, run.idle, memory)
+        observations, memory = shown, next_memory
+
+        if rollout.added % args.num_steps == 0:
+            learn(args, agent, rollout, run)
+            q_values, states = agent.q_values(observations, memory)  # the network has changed
+
+
+# ======== The algorithm ends here. Below, it is handed to the runtime or run alone. ========
+def declare() -> "Declaration":
+    """All that the runtime knows of this script. runtime/declaration.py explains each key."""
+
+    def one_thread(args: Args) -> bool:
+        batch_size = args.num_envs // args.num_minibatches  # the GRU takes one step at a time
+        return batch_size * 3 * args.memory_size**2 < 4e6
+
+    return {
+        "version": 1,
+        "name": "pqn_recurrent",
+        "flags": Args,
+        "observations": "vectors",
+        "actions": "masked",
+        "make_env": make_plain_env,
+        "join_envs": join_envs,
+        "agent": Agent,
+        "buffer": Rollout,
+        "learns_from": "rollouts",
+        "train": train,
+        "skips_idle": True,
+        "play": Agent.play,
+        "memory": Agent.blank_memory,
+        "outputs": lambda agent, observations, memory: agent.policy(observations, memory),
+        "networks": {"policy": None},
+        "normalized": ["q_values", "update.observations"],
+        "warm_start": lambda args: {"start_e": args.end_e},
+        "one_thread": one_thread,
+        "ranges": {"q_lambda": (0, 1), "memory_size": (1, 16_384)},
+        "relatives": {"pixels": "sac_pixels.py", "continuous": "sac_continuous.py", "images": "pqn_atari.py"},
+    }
+
+
+# -------- From here on, every torch script is the same. --------
+ALONE = (
+    "Running alone: no resume, evaluation, video, load_policy, action masks or other adapters. "
+    "For those and their flags, run `pip install .` in a clone of cleanrl-scripts."
+)
+SECRET = r"(?i)pass(word|wd|phrase)|secret|credential|authoriz|token|(api|access|private|license).?key|:.*@"
+
+
+class Run:
+    """Counts steps, logs and saves, when the script runs alone. The runtime has its own."""
+
+    def __init__(self, args: Args, folder: Path) -> None:
+        self.folder, self.horizon = folder, args.total_timesteps
+        self.rng = np.random.default_rng(args.seed)
+        self.global_step = self.updates = self.target_updates = 0
+        self.losses: dict[str, Tensor] = {}
+        self.charts: dict[str, float] = {}
+        self.returns = np.zeros(args.num_envs)
+        self.idle = np.zeros(args.num_envs, bool)  # only --vectorize has steps that just reset
+        settings = json.loads(args.env_kwargs)
+        hidden = {key: "<secret>" for key in settings if re.search(SECRET, f"{key}{settings[key]}")}
+        config = vars(args) | {"env_kwargs": json.dumps(settings | hidden)}
+        tags = [tag for tag in (*args.tags, *os.environ.get("WANDB_TAGS", "").split(",")) if tag]
+        source = "".join(linecache.getlines(declare.__code__.co_filename))
+        self.header = {"format": 2, "script": declare()["name"], "config": config, "tags": tags}
+        self.header["source_sha256"] = hashlib.sha256(source.encode()).hexdigest()
+        self.wandb = None
+        if args.track:
+            os.environ.setdefault("WANDB_ERROR_REPORTING", "false")
+            import wandb
+
+            private = wandb.Settings(x_disable_meta=True, console="off")  # or it stores secrets
+            where = args.wandb_entity, args.wandb_project_name
+            self.wandb = wandb.init(*where, config=config, tags=tags, settings=private)
+        self.events = EventFileWriter(str(folder), flush_secs=5)
+        self.started = time.time()
+
+    def log(self, step: int, values: dict[str, float]) -> None:
+        summary = {"value": [{"tag": tag, "simple_value": value} for tag, value in values.items()]}
+        self.events.add_event(event_pb2.Event(wall_time=time.time(), step=step, summary=summary))
+        if self.wandb:
+            self.wandb.log(values | {"global_step": step})
+
+    def advance(self, rewards: np.ndarray, ended: np.ndarray, *observations: np.ndarray) -> range:
+        """Log the episodes that a vector step ended, and return the numbers of its transitions."""
+        first = self.global_step + 1
+        if not all(np.isfinite(array).all() for array in (rewards, *observations)):
+            sys.exit(f"error: non-finite reward or observation at step {first}")
+        self.global_step += len(rewards)
+        self.returns += rewards
+        for index in ended.nonzero()[0].tolist():
+            self.log(first + index, {"charts/episodic_return": self.returns[index]})
+            print(f"step {first + index}: return {self.returns[index]:g}")
+            self.returns[index] = 0
+        return range(first, min(self.global_step, self.horizon) + 1)
+
+    def continues(self) -> bool:
+        step = self.global_step
+        if step > 0 and (step % 1000 < len(self.returns) or step >= self.horizon):
+            losses = {f"losses/{name}": float(value) for name, value in self.losses.items()}
+            if not np.isfinite(list(losses.values())).all():
+                sys.exit(f"error: non-finite loss by step {step}: {losses}")
+            speed = {"charts/SPS": step / (time.time() - self.started)}
+            self.log(step, losses | self.charts | speed)
+        return step < self.horizon
+
+    def save(self, status: str, agent: Agent) -> None:
+        if status in ("finished", "interrupted"):
+            state = agent.policy.state_dict()
+            weights = {name: tensor.cpu().contiguous().numpy() for name, tensor in state.items()}
+            metadata = {key: json.dumps(value, default=str) for key, value in self.header.items()}
+            safetensors.numpy.save_file(weights, self.folder / "model.safetensors", metadata)
+        progress = {"global_step": self.global_step, "runtime_s": time.time() - self.started}
+        record = self.header | progress | {"status": status}
+        (self.folder / "run.json").write_text(json.dumps(record, indent=2, default=str))
+
+
+def train_alone(args: Args) -> Path:
+    print(ALONE)
+    sys.path.append(os.getcwd())  # for a module:Id
+    name = re.sub(r'[<>:"/\\|?*]', "-", f"{args.env_id}__{args.exp_name}__{args.seed}")
+    folder = Path(args.runs_dir, f"{name}__{time.time_ns()}").expanduser().absolute()
+    with closing(join_envs(args)) as trial:
+        masks = vars(args).get("action_masks")
+        if masks or (masks is None and "action_mask" in trial.reset(seed=0)[1]):
+            sys.exit(f"error: the environment's action mask would be ignored. {ALONE}")
+    random.seed(args.seed)
+    np.random.seed(args.seed)
+    torch.manual_seed(args.seed)
+    torch.set_flush_denormal(True)  # for speed: Adam's moments decay to where CPUs crawl
+    np.empty(30_000_000, np.uint8)  # for speed: after freeing this, glibc keeps smaller blocks
+    declared = declare()
+    if "one_thread" in declared and declared["one_thread"](args):
+        torch.set_num_threads(int(os.environ.get("OMP_NUM_THREADS", 1)))
+    envs = join_envs(args)
+    spaces = envs.single_observation_space, envs.single_action_space
+    agent, buffer = declared["agent"](args, *spaces), declared["buffer"](args, *spaces)
+    run, status = Run(args, folder), "failed"
+    run.save("running", agent)
+    try:
+        train(args, envs, agent, buffer, run)
+        status = "finished"
+    except KeyboardInterrupt:
+        status = "interrupted"
+        raise
+    finally:
+        run.save(status, agent)
+        run.events.close()
+        if run.wandb:
+            run.wandb.finish(int(status != "finished"))
+        envs.close()
+    return folder
+
+
+runtime = None if RuntimeFlags is object else Script(declare, "torch")
+main = runtime.main if runtime else train_alone
+make_env = runtime.make_env if runtime else make_plain_env
+make_envs = runtime.make_envs if runtime else join_envs
+make_eval_env = runtime.make_eval_env if runtime else lambda args: sys.exit(ALONE)
+load_policy = runtime.load_policy if runtime else lambda path, env: sys.exit(ALONE)
+
+if __name__ == "__main__" and "__file__" in globals():  # in a notebook, call main(Args(...))
+    if runtime:
+        runtime.run_command_line()
+    else:
+        spelt = {"--action-masks": "--action-masks=True", "--no-action-masks": "--action-masks=False"}
+        words = [spelt.get(word, word) for word in sys.argv[1:]]  # tyro wants a value for that one
+        flags, unknown = tyro.cli(Args, args=words, return_unknown_args=True)
+        if unknown:
+            sys.exit(f"error: there is no {unknown[0].partition('=')[0]} here. {ALONE}")
+        train_alone(flags)
