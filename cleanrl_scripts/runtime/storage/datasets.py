@@ -36,7 +36,8 @@ class DataSet:
 
     def episodes(self) -> list[Episode]:
         with explaining(self.problem):
-            episodes = [checked(episode) for episode in self.opened.iterate_episodes() if len(episode.rewards)]
+            recorded = list(self.opened.iterate_episodes())  # to its end, or a refusal would leave the file open
+            episodes = [checked(episode) for episode in recorded if len(episode.rewards)]
         if not episodes:
             raise BadInput(f"{self.problem} (it has no steps)")
         return episodes

@@ -1,10 +1,9 @@
 """Recorded episodes, played back through the script's own `join_envs`, so that they come out as the loop's steps do."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 import gymnasium as gym
@@ -37,6 +36,9 @@ class Playback(gym.Env):
 
     def __init__(self, episodes: list[Episode], spaces: Spaces) -> None:
         self.episodes, self.observation_space, self.action_space = episodes, spaces.observations, spaces.actions
+        self.rewind()
+
+    def rewind(self) -> None:
         self.number, self.row = -1, 0
         self.actions: list[Any] = []
 
@@ -110,6 +112,25 @@ def unscaled(actions: np.ndarray, space: gym.spaces.Box, to_env_actions: Callabl
     return found
 
 
+def joined(algorithm: Algorithm, args: Flags, playback: Playback) -> Any:
+    """A vector of the playback alone. --wrappers are left out, since the episodes were recorded through them."""
+    args = replace(args, num_envs=1, async_envs=False, wrappers=(), vectorize="single")
+    maker, made = replace(Environments(algorithm).maker, make_plain=lambda _: playback), []
+
+    def make_vector(makers: Sequence[Callable[[], gym.Env]], **settings: Any) -> gym.vector.VectorEnv:
+        made.append(vectorize(args, makers, **settings))
+        return made[0]
+
+    try:
+        return algorithm.join_envs(args, maker.for_training, make_vector)
+    except ValueError as error:  # a script may insist on methods, which the real environment has been shown to have
+        if not (made and str(error).startswith("--")):
+            raise
+        return made[0]
+    finally:
+        playback.rewind()
+
+
 def played(envs: gym.vector.VectorEnv, actions: np.ndarray) -> dict[str, np.ndarray]:
     """The steps of a vector of one environment, as a script's loop takes them."""
     count, shape = len(actions), envs.single_observation_space.shape or ()
@@ -164,13 +185,10 @@ def check_legal(arrays: dict[str, np.ndarray], choices: int) -> None:
 
 
 def as_steps(algorithm: Algorithm, args: Flags, spaces: Spaces, episodes: list[Episode]) -> Steps:
-    """--wrappers are left out, since the episodes were recorded through them."""
     if args.action_masks:
         check_masks_recorded(episodes)
     recorded, playback = recorded_actions(episodes, spaces.actions), Playback(episodes, spaces)
-    args = replace(args, num_envs=1, async_envs=False, wrappers=(), vectorize="single")
-    maker = replace(Environments(algorithm).maker, make_plain=lambda _: playback)
-    with closing(algorithm.join_envs(args, maker.for_training, partial(vectorize, args))) as envs:
+    with closing(joined(algorithm, args, playback)) as envs:
         if algorithm.to_env_actions:
             actions = unscaled(recorded, spaces.actions, algorithm.to_env_actions)
             taken = algorithm.to_env_actions(actions, envs.single_action_space)
