@@ -236,7 +236,7 @@ class ReplayBuffer:
         make_frames: Callable[..., np.ndarray] = np.zeros,
         load_frames: Callable[..., tuple] = lambda *stacks: stacks,
     ) -> None:
-        least = (args.frame_stack + 3) * args.num_envs
+        least = (args.frame_stack + 2) * args.num_envs
         if args.buffer_size < least:
             limit = f"{least} or more with --num-envs {args.num_envs}"
             raise ValueError(f"--buffer-size must be {limit}")
@@ -254,6 +254,9 @@ class ReplayBuffer:
         self.written = np.zeros(args.num_envs, np.int64)  # how many views each ring has taken
 
     def begin_episodes(self, envs: np.ndarray, observations: Views) -> None:
+        """An episode that has taken no step, as before a reset step or a resume, gives up its slot."""
+        newest = (self.written[envs] - 1) % self.rows
+        self.written[envs] -= (self.written[envs] > 0) & (self.ages[newest, envs] == 0)
         self.append_views(envs, observations, ages=0)
 
     def add(
@@ -586,7 +589,9 @@ def train(args: Args, envs: VectorEnv, agent: Agent, buffer: ReplayBuffer, run: 
                 stacks[index] = info["final_obs"][index][key]
         steps = run.advance(rewards, ended, observations["vector"], next_observations["vector"])
         buffer.add(np.flatnonzero(~run.idle), actions, rewards, next_observations, terminated)
-        buffer.begin_episodes(np.flatnonzero(ended | run.idle), shown)
+        starting = np.flatnonzero(ended | run.idle)
+        if starting.size:
+            buffer.begin_episodes(starting, shown)
         observations = shown
 
         for step in steps:  # one for each transition just made, so the schedule ignores --num-envs

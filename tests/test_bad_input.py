@@ -128,8 +128,8 @@ def test_an_unknown_id_gets_no_advice_about_atari(env_id, capsys, cwd):
 
 
 def test_no_script_is_advised_that_would_refuse_too(capsys, cwd):
-    err = exits(2, capsys, train, "dqn", {"observation": [40, 40, 3], "action": "box"})
-    assert "no script takes images with such Box actions" in err and ".py" not in err
+    err = exits(2, capsys, train, "dqn", {"observation": [40, 40, 3], "action": "sequence"})
+    assert "no script takes images with such Sequence actions" in err and ".py" not in err
 
 
 @pytest.mark.parametrize("error", [ValueError, TypeError, OSError, ModuleNotFoundError])

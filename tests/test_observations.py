@@ -116,7 +116,7 @@ def test_an_image_of_whole_floats_is_one_of_bytes():
 def test_a_grid_keeps_its_size_and_channels_and_is_scaled_by_its_bounds(grid, level, monkeypatch):
     calls = spy(monkeypatch, script("dqn_atari").ReplayBuffer, "add")
     folder = train("dqn_atari", **tricky("Grid", **grid), **OWN_SIZE, **NO_LEARNING, num_envs=1)
-    frames = np.array([step.observations[0, -1] for _, step in calls])
+    frames = np.array([step.observations[0, -1] for _, step, _ in calls])
     assert frames.shape == (200, 5, 5, 3)
     assert (frames.max(axis=(1, 2, 3)) == level).all() and np.count_nonzero(frames) == 200
     assert frames.any(axis=(0, 1, 2)).all()
@@ -181,7 +181,7 @@ def test_each_way_on_from_a_camera_trains(name, wrapper, shape, capsys):
 
 def test_a_run_that_has_flattened_a_camera_still_opens(monkeypatch, capsys):
     with monkeypatch.context() as patch:
-        patch.setattr(trial, "refuse_cameras", lambda *_: None)
+        patch.setattr(trial, "refuse_cameras", lambda *args, **named: None)
         folder = train("dqn", **tricky("Robot"), total_timesteps=20, keep_checkpoint=True)
     assert record(resume("dqn", folder, total_timesteps=112))["updates"] == 1
     script("dqn").main(script("dqn").Args(eval=str(folder)))
