@@ -64,7 +64,7 @@ def make_agent(library: str, script: Any, args: Any) -> Any:
     require("peers", MODULES[library])
     peer, envs = importlib.import_module(MODULES[library]), make_envs(script, args)
     same_names = ("buffer_size", "batch_size", "learning_starts", "gamma", "tau", "seed")
-    settings = {name: getattr(args, name) for name in same_names} | schedule(args)
+    settings: dict[str, Any] = {name: getattr(args, name) for name in same_names} | schedule(args)
     settings["device"] = "auto" if args.cuda else "cpu"
     if hasattr(args, "hidden_sizes"):
         settings["policy_kwargs"] = {"net_arch": list(args.hidden_sizes)}

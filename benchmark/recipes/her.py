@@ -1,10 +1,12 @@
 """Hindsight replay on FetchReach for 20,000 steps, beside Stable-Baselines3's and plain SAC, with the same flags."""
 
 from collections.abc import Sequence
-from pathlib import Path
 
-from ..common.layout import read_json
+import numpy as np
+
 from ..common.tables import Table
+from ..reading.runs import Result
+from ..reading.successes import EVALUATION_SUCCESS, TRAINING_SUCCESS
 from .study import SB3, SB3_USES, Arm, Study, evaluation, mean_and_std, run_recipe
 
 SCRIPT, ENV_ID = "cleanrl_scripts.sac_her", f"{__package__}.fetch:FetchReach-v4"
@@ -22,15 +24,25 @@ PARTS = {
 }
 
 
+def final_successes(result: Result) -> str:
+    return f"{result.run.history(EVALUATION_SUCCESS, 'global_step').curve.values[-1]:.0%}"
+
+
+def steps_to_success(result: Result) -> str:
+    """Until 36 of the latest 40 training episodes have succeeded."""
+    steps, _, successes = result.run.history(TRAINING_SUCCESS, "global_step").curve
+    reached = np.flatnonzero(np.convolve(successes, np.ones(40))[: len(steps)] >= 36)
+    return f"{steps[reached[0]]:,.0f}" if len(reached) else "never"
+
+
 def tabulate(study: Study, arms: list[Arm]) -> list[Table]:
     study.report("curves", arms, [ENV_ID], "--rolling", "8")
     rows = []
     for arm in arms:
         results = study.results(arm, ENV_ID)
-        rates = [read_json(Path(result.run.location, "run.json"))["eval_success_rate"] for result in results]
-        returns = mean_and_std(list(map(evaluation, results)))
-        rows.append([arm.name, ", ".join(f"{rate:.0%}" for rate in rates), returns])
-    return [Table("FetchReach-v4", ["Run", "Each seed's successes", "Evaluation"], rows)]
+        cells = ["; ".join(map(measure, results)) for measure in (final_successes, steps_to_success)]
+        rows.append([arm.name, *cells, mean_and_std(list(map(evaluation, results)))])
+    return [Table("FetchReach-v4", ["Run", "Each seed's successes", "Steps to 90%", "Evaluation"], rows)]
 
 
 def main(argv: Sequence[str] | None = None) -> None:
