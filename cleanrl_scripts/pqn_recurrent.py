@@ -64,7 +64,7 @@ class Args(RuntimeFlags):
     action_masks: bool | None = None  # keep to legal actions; by default, if a mask is offered
 
     # Learning
-    total_timesteps: int = 1_000_000  # steps to train for
+    total_timesteps: int = 1_500_000  # steps to train for
     hidden_sizes: tuple[int, ...] = (32,)  # units in each hidden layer before the GRU
     memory_size: int = 32  # units in the GRU, and in the hidden layer after it
     learning_rate: float = 1e-2  # RAdam's first step size
@@ -186,7 +186,7 @@ class Batch(NamedTuple, Generic[Array]):
     actions: Array
     returns: Array
     ended: Array
-    idle: Array
+    idle: Array  # such a step stays in its sequence, and out of the loss
     first_memory: Array  # (batch, memory)
 
 
@@ -276,8 +276,8 @@ class Agent:
         return actions, torch.cat([states, self.policy.one_hot(actions)], 1)
 
     @torch.no_grad()
-    def q_values(self, observations: np.ndarray, memory: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """And the GRU's new states."""
+    def q_values(self, observations: np.ndarray, memory: np.ndarray) -> tuple[np.ndarray, ...]:
+        """The Q-values of one step, and the GRU's new states."""
         q_values, states = self.policy(self.to_device(observations), self.to_device(memory))
         return q_values.cpu().numpy(), states.cpu().numpy()
 
@@ -329,20 +329,25 @@ def learn(args: Args, agent: Agent, rollout: Rollout, run: "Run") -> None:
     returns = q_lambda_returns(rollout, args.gamma, args.q_lambda)
     first_step = run.global_step - int(np.count_nonzero(~rollout.idle))
     agent.set_learning_rate(learning_rate_at(args, first_step))
-    columns = rollout.observations, rollout.actions, returns, rollout.ended, rollout.idle
     for _ in range(args.update_epochs):
         shuffled = run.rng.permutation(args.num_envs)
         for indices in np.array_split(shuffled, args.num_minibatches):
-            if rollout.idle[:, indices].all():
+            batch = Batch(
+                rollout.observations[:, indices],
+                rollout.actions[:, indices],
+                returns[:, indices],
+                rollout.ended[:, indices],
+                rollout.idle[:, indices],
+                rollout.first_memory[indices],
+            )
+            if batch.idle.all():
                 continue
-            sequences = [column[:, indices] for column in columns]
-            run.losses |= agent.update(Batch(*sequences, rollout.first_memory[indices]))
+            run.losses |= agent.update(batch)
             run.updates += 1
 
 
 def train(args: Args, envs: VectorEnv, agent: Agent, rollout: Rollout, run: "Run") -> None:
     action_space = cast(Discrete, envs.single_action_space)
-    one_hots = np.eye(action_space.n, dtype=np.float32)
     # Environment i adds i to this seed. With --seed itself, runs would share environments.
     observations, _ = envs.reset(seed=int(run.rng.integers(2**30)))
     rollout.truncate_episodes()
@@ -357,7 +362,8 @@ def train(args: Args, envs: VectorEnv, agent: Agent, rollout: Rollout, run: "Run
             next_observations[index] = info["final_obs"][index]
         run.advance(rewards, ended, observations, next_observations)
 
-        own_memory = np.concatenate([states, one_hots[actions]], 1)  # of the episode that stepped
+        taken = actions[:, None] == np.arange(action_space.n)
+        own_memory = np.concatenate([states, taken], 1)  # of the episode that stepped
         next_memory = np.where((ended | run.idle)[:, None], 0, own_memory)
         q_values, states = agent.q_values(shown, next_memory)  # values this step, chooses the next
         next_values = q_values.max(1)

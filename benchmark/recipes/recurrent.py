@@ -9,7 +9,7 @@ from .study import Arm, Study, evaluation, run_recipe
 TASKS = {
     f"{__package__}.memory_tasks:Cue-v0": "--total-timesteps 400000 --eval-episodes 256",
     f"{__package__}.memory_tasks:CartPoleNoVelocity-v0": (
-        "--total-timesteps 1000000 --eval-episodes 128 --normalize-observations"
+        "--total-timesteps 1500000 --eval-episodes 128 --normalize-observations"
     ),
 }
 # The defaults of pqn_recurrent.py, and as many hidden layers as it has around its GRU.
