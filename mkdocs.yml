@@ -5,8 +5,9 @@ validation:
   anchors: warn
 nav:
   - index.md
-  - Algorithms: [dqn.md, rainbow.md, pqn.md, sac.md, td3.md]
-  - Use: [num-envs.md, environments.md, atari.md, runs.md, deploying.md, coming-from-cleanrl.md]
+  - Algorithms: [dqn.md, rainbow.md, pqn.md, pqn-recurrent.md, sac.md, td3.md, xqc.md]
+  - Robots: [her.md, sac-pixels.md, demonstrations.md]
+  - Use: [num-envs.md, environments.md, simulators.md, atari.md, runs.md, deploying.md, coming-from-cleanrl.md]
   - Change and compare: [tutorial.md, regression-reports.md, sweeps.md, studies.md]
   - Measurements: [results.md, speed.md]
   - Reference: [architecture.md, file-formats.md, contributing.md]

@@ -1,4 +1,4 @@
-"""Measures how speed scales with --num-envs, with the buffer's size, and with --async-envs on a slow simulator.
+"""Measures how speed scales with --num-envs, the buffer's size, --async-envs on a slow simulator, and --vectorize.
 
 Run nothing else meanwhile. The buffers need 8 GB of memory.
 """

@@ -490,7 +490,7 @@ class Agent:
         for target, online in zip(self.target.parameters(), self.policy.parameters(), strict=True):
             target.lerp_(online.detach(), self.args.tau)
         for statistic, source in zip(self.target.buffers(), self.policy.buffers(), strict=True):
-            statistic.copy_(source)  # such as batch norm's, if you add it
+            statistic.copy_(source)  # such as a batch norm's
 
 
 def epsilon_at(args: Args, step: int, horizon: int) -> float:

@@ -13,7 +13,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from harness import ALL, ROOT, record, script
+from harness import EVERY, ROOT, record, script
 
 from benchmark.baselines import sb3
 from cleanrl_scripts import export_onnx
@@ -45,6 +45,21 @@ def commands():
 COMMANDS = sorted(set(commands()))
 
 
+def save_modules():
+    """Each block that begins with a file's name, under that name."""
+    for block in (block for page in PAGES for block in blocks(page, "python")):
+        if name := re.match(r"# (\w+\.py)\n", block):
+            Path(name[1]).write_text(block)
+
+
+@pytest.fixture(scope="module")
+def recorded(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("MINARI_DATASETS_PATH", str(folder := tmp_path_factory.mktemp("minari")))
+        exec(blocks(ROOT / "docs" / "demonstrations.md", "python")[0].replace("range(20)", "range(2)"), {})
+    return folder
+
+
 def cartpole_run():
     flags = {"total_timesteps": 40, "learning_starts": 20, "eval_episodes": 1, "keep_checkpoint": True}
     return script("dqn").main(script("dqn").Args(**flags))
@@ -55,20 +70,21 @@ def test_no_command_escapes_these_tests():
         for line in "".join(blocks(page, "sh|bash")).replace("\\\n", " ").splitlines():
             assert not re.search(r"\b(python3?|uv run) ", line) or re.search(LAUNCH, line), f"{page.name}: {line}"
     names = {name for name, _ in COMMANDS if not name.startswith("benchmark.")}
-    assert names == {*ALL, *OWN_TOOLS}
+    assert names == {*EVERY, *OWN_TOOLS}
 
 
-@pytest.mark.parametrize(("name", "flags"), [command for command in COMMANDS if command[0] in ALL])
-def test_a_scripts_command_runs_with_a_tiny_budget(name, flags, monkeypatch, capsys):
+@pytest.mark.parametrize(("name", "flags"), [command for command in COMMANDS if command[0] in EVERY])
+def test_a_scripts_command_runs_with_a_tiny_budget(name, flags, monkeypatch, capsys, request):
     monkeypatch.setenv("SDL_VIDEODRIVER", "dummy")
-    Path("my_envs.py").write_text(blocks(ROOT / "docs" / "environments.md", "python")[0])
+    save_modules()
+    if "--demonstrations" in flags:
+        monkeypatch.setenv("MINARI_DATASETS_PATH", str(request.getfixturevalue("recorded")))
     words = shlex.split(flags.replace("$RUN", str(cartpole_run())) if "$RUN" in flags else flags)
     args = parse_command_line(script(name).Args, words)[0]
     args = replace(args, upload_model=False)  # test_hub.py has the stand-in for that
     args = replace(args, env_id="CartPole-v1") if args.init_from else args  # as in $RUN
     if args.env_id.startswith(EXAMPLES):
         pytest.importorskip(args.env_id.split(":")[0].removesuffix("_envs"), reason="needs the examples extra")
-        Path("minatar_envs.py").write_text(blocks(ROOT / "docs" / "environments.md", "python")[1])
     if args.eval:
         script(name).main(args)
         assert "mean_return" in capsys.readouterr().out
@@ -126,9 +142,19 @@ def test_a_users_own_loop_plays_the_game_that_was_trained_on(monkeypatch, capsys
         assert isinstance(names["envs"], module.AutoFire) == auto_fire and names["truncated"][0]
 
 
+def test_the_vectorized_corridors_go_from_training_to_a_played_policy(monkeypatch, capsys):
+    page = ROOT / "docs" / "simulators.md"
+    save_modules()
+    monkeypatch.setitem(sys.modules, "pqn", module := script("pqn"))
+    folder = module.main(*parse_command_line(module.Args, shlex.split(blocks(page, "sh")[0])[2:]))
+    assert set(record(folder)["eval_returns"]) == {-8}
+    exec(blocks(page, "python")[1].replace("path/to/run", str(folder)), {})
+    assert capsys.readouterr().out.endswith("[ True  True  True]\n")
+
+
 def test_the_corridor_goes_from_training_to_onnx(capsys):
     page = ROOT / "docs" / "deploying.md"
-    Path("my_envs.py").write_text(blocks(ROOT / "docs" / "environments.md", "python")[0])
+    save_modules()
     training, export, tuning, *_ = (shlex.split(block.replace("\\\n", " ")) for block in blocks(page, "sh"))
     folder = script("dqn").main(*parse_command_line(script("dqn").Args, training[2:]))
     assert record(folder)["stop_reason"]

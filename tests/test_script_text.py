@@ -9,7 +9,7 @@ from collections import Counter
 from dataclasses import fields
 from functools import cache
 
-from harness import ALL, FRAMEWORKS, PIXEL, REPLAYING_PIXELS, ROOT, each, script, source
+from harness import EVERY, FRAMEWORKS, PIXEL, REPLAYING_PIXELS, ROOT, each, script, source
 from packaging.requirements import Requirement
 
 from cleanrl_scripts.runtime.storage.source import MARK
@@ -18,17 +18,24 @@ TRAITS = {
     "algorithm": lambda name: name.split("_")[0],
     "framework": lambda name: "jax" in name,
     "replay": lambda name: "pqn" not in name,
-    "view": lambda name: name in PIXEL,
-    "actions": lambda name: "continuous" in name,
+    "view": lambda name: "cameras" if name == "sac_pixels" else name in PIXEL,
+    "actions": lambda name: name.startswith(("sac", "td3", "xqc")),
+    "goals": lambda name: name == "sac_her",
+    "memory": lambda name: name == "pqn_recurrent",
+    "normalised": lambda name: name == "xqc_continuous",
 }
 # A definition is the same in all scripts that have it, except as far as these traits of theirs differ.
 VARIES_BY = {
-    "Args Agent make_network QNetwork td_loss train": "algorithm framework view",
-    "Batch ReplayBuffer explore": "algorithm view",
-    "join_envs": "view actions",
-    "NoisyLinear RainbowNetwork Rollout categorical_loss make_support SupportFollower": "view",
-    "State learn make_critics choose_layers": "algorithm",
-    "td_target MaskedNetwork Actor Critics squashed_gaussian descend": "framework",
+    "Args Agent make_network QNetwork td_loss train": "algorithm framework view goals memory",
+    "Batch ReplayBuffer": "algorithm view goals memory",
+    "explore": "algorithm view",
+    "join_envs": "view actions goals",
+    "NoisyLinear RainbowNetwork categorical_loss make_support SupportFollower with_frame_stacks": "view",
+    "Rollout": "view memory",
+    "State make_critics choose_layers": "algorithm",
+    "learn": "algorithm memory",
+    "td_target MaskedNetwork squashed_gaussian descend": "framework",
+    "Actor Critics": "framework view normalised",
     "make_actor critic_loss actor_loss alpha_loss": "algorithm framework",
     "epsilon_at": "replay",
 }
@@ -63,10 +70,10 @@ def drift(sources):
 
 def test_the_tests_know_every_script():
     marked = [path.stem for path in (ROOT / "cleanrl_scripts").glob("*.py") if MARK.search(source(path.stem))]
-    assert sorted(marked) == sorted(ALL)
+    assert sorted(marked) == sorted(EVERY)
 
 
-@each(ALL)
+@each(EVERY)
 def test_the_tail_is_the_same_in_every_script_of_a_framework(name):
     model = "dqn_jax" if "jax" in name else "dqn"
     ours, theirs = (source(each_name).split("# -------- From here on")[1] for each_name in (name, model))
@@ -75,7 +82,7 @@ def test_the_tail_is_the_same_in_every_script_of_a_framework(name):
 
 
 def test_twins_have_not_drifted():
-    assert drift({name: source(name) for name in ALL}) == []
+    assert drift({name: source(name) for name in EVERY}) == []
 
 
 def test_drift_is_named():
@@ -97,13 +104,13 @@ def bound_names(node):
     return [name for child in ast.iter_child_nodes(node) for name in bound_names(child)]
 
 
-@each(ALL)
+@each(EVERY)
 def test_no_name_is_bound_twice_but_the_guarded_import(name):
     counts = Counter(bound_names(ast.parse(source(name))))
     assert {key: count for key, count in counts.items() if count > 1} == {"RuntimeFlags": 2}
 
 
-@each(ALL)
+@each(EVERY)
 def test_the_algorithm_knows_nothing_of_the_runtime(name):
     flags = script(name).Args
     inherited = {flag.name for flag in fields(flags)} - flags.__annotations__.keys()
@@ -131,14 +138,19 @@ def runtime_packages():
     return set().union(*(imported_packages(path.read_text(encoding="utf-8")) for path in paths))
 
 
-@each(ALL)
+@each(EVERY)
 def test_the_inline_metadata_lists_all_that_the_script_and_its_runtime_import(name):
     block = re.match(r"# /// script\n(.*?)# ///\n", source(name), re.DOTALL)[1]
     declared = {Requirement(text).name for text in tomllib.loads(re.sub(r"(?m)^# ?", "", block))["dependencies"]}
     # The runtime imports these only for the scripts that need them, which test_processes.py shows.
     unused = FRAMEWORK_PACKAGES["torch" if "jax" in name else "jax"]
-    unused = unused | (set() if name in PIXEL else {"ale-py"}) | (set() if name in REPLAYING_PIXELS else {"lz4"})
+    unused = (
+        unused
+        | (set() if name in PIXEL else {"ale-py"})
+        | (set() if name in [*REPLAYING_PIXELS, "sac_pixels"] else {"lz4"})
+    )
     unused = unused | {"huggingface-hub", "huggingface_hub", "pygame", "pygame-ce"}  # for flags that name their extra
+    unused = unused | {"envpool", "minari", "h5py"}
     own = imported_packages(source(name))
     assert declared == own | (runtime_packages() - unused)
     assert own & unused == set()

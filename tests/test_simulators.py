@@ -31,6 +31,7 @@ from harness import (
 from test_schedule import trace_learner
 from vector_envs import Counter, OnlyOnce
 
+from benchmark.timing.overhead import cost_of_a_step
 from cleanrl_scripts import export_onnx
 from cleanrl_scripts.runtime.environments.masks import joint_mask
 from cleanrl_scripts.runtime.environments.views import flattened, joint_masks
@@ -312,3 +313,8 @@ def test_many_events_at_once_are_the_bytes_that_tensorboard_writes(monkeypatch):
     rows = [(step, {tag: float(columns[tag][row]) for tag in columns}) for row, step in enumerate(steps.tolist())]
     expected = b"".join(encoding.encode(encoding.scalars_event(*row)) for row in rows)
     assert encoding.encode_columns(steps, columns) == expected
+
+
+def test_the_runtime_runs_no_more_python_for_more_environments():
+    few, many = (cost_of_a_step(num_envs, repeats=1).lines for num_envs in (1024, 4096))
+    assert 50 < many <= few + 10

@@ -1,4 +1,4 @@
-"""Tables of speed against the number of environments, the buffer's size and --async-envs."""
+"""Tables of speed against the number of environments, the buffer's size, --async-envs and --vectorize."""
 
 import argparse
 import importlib
@@ -13,10 +13,15 @@ from gymnasium.spaces import Box, Discrete
 
 from ..common.cli import require
 from ..common.tables import Table
+from .overhead import cost_of_a_step
 from .turns import Trainer, describe_race, race
 
 TASKS = {"dqn_jax": "CartPole-v1", "dqn_atari_jax": "Breakout-v5", "sac_continuous": "HalfCheetah-v5"}
 NUM_ENVS = (1, 8, 64)
+SIMULATORS = [
+    ("pqn", "native", {"env_id": "CartPole-v1", "num_envs": 256}),
+    ("sac_continuous_jax", "envpool", {"env_id": "HalfCheetah-v5", "num_envs": 64, "train_frequency": 64}),
+]
 BUFFERS = {"dqn": "uniform", "rainbow": "prioritized", "dqn_atari": "uniform", "rainbow_atari": "prioritized"}
 
 
@@ -85,11 +90,37 @@ def async_table(args: argparse.Namespace) -> Table:
     return Table("Steps a second", ["The simulator", "In one process", "--async-envs", "Ratio"], rows)
 
 
-TABLES = {"num-envs": num_envs_table, "sampling": sampling_table, "async": async_table}
+def vectorize_table(args: argparse.Namespace) -> Table:
+    rows = []
+    for script, kind, flags in SIMULATORS:
+        single, own = (Trainer("ours", script, flags | {"vectorize": choice}) for choice in ("single", kind))
+        race([single, own], args.turns, args.seconds)
+        low, ratio, high = statistics.quantiles(np.divide(own.rates, single.rates).tolist(), method="inclusive")
+        rates = [f"{single.rate:,.0f}", f"{own.rate:,.0f} ({kind})", f"{ratio:.2f}x", f"{low:.2f} to {high:.2f}"]
+        rows.append([script, str(flags["env_id"]), str(flags["num_envs"]), *rates])
+    header = ["Script", "Task", "Environments", "single", "Vectorized", "Ratio", "Quartiles"]
+    return Table("Steps a second under --vectorize", header, rows)
+
+
+def overhead_table(args: argparse.Namespace) -> Table:
+    costs = {count: cost_of_a_step(count, repeats=200 * args.turns) for count in (64, 1024, 4096)}
+    rows = [[f"{count:,}", f"{cost.seconds * 1e6:,.0f}", f"{cost.lines:.0f}"] for count, cost in costs.items()]
+    return Table("The runtime's cost for a vector step", ["Environments", "Microseconds", "Lines of Python"], rows)
+
+
+TABLES = {
+    "num-envs": num_envs_table,
+    "sampling": sampling_table,
+    "async": async_table,
+    "vectorize": vectorize_table,
+    "overhead": overhead_table,
+}
 
 
 def scaling(args: argparse.Namespace) -> int:
     require("torch,jax,mujoco", "torch", "flax", "mujoco")
+    if "vectorize" in args.tables:
+        require("envpool", "envpool")
     for name in args.tables:
         table = TABLES[name](args)
         print(f"{table.title}\n\n{table.markdown()}", flush=True)

@@ -128,7 +128,7 @@ class Simulator(gym.vector.VectorEnv):
         finals, firsts = self.shown, as_observations(self.single_observation_space, firsts, self.num_envs)
         self.shown, shown_info = self.replaced(finals, firsts), dict(info)
         for key, new in batches_in(news, self.num_envs).items():
-            if isinstance(new, np.ndarray) and np.shape(info.get(key)) == new.shape:
+            if isinstance(new, np.ndarray) and np.shape(info.get(key, 0)) == new.shape:
                 new[~self.ended] = info[key][~self.ended]
             shown_info[key] = new
         return shown_info | {"final_obs": finals, "final_info": info}

@@ -94,7 +94,7 @@ class AtariPool(Joined):
             "img_width": args.screen_size[1],
             "gray_scale": args.grayscale,
         } | settings_of(args, OUR_SETTINGS | OUR_ATARI_SETTINGS)
-        self.simulator = make_pool(args, f"{game.title().replace('_', '')}-v5", settings)
+        self.simulator = make_pool(args, "".join(map(str.capitalize, game.split("_"))) + "-v5", settings)
         self.fire = fire_action(game, settings) if args.auto_fire else np.zeros(0, int)
         self.num_envs, self.notes, self.stacks = args.num_envs, Notes(args.num_envs), Stacks(args.frame_stack, True)
         self.is_grey, shape = args.grayscale, (args.frame_stack, *args.screen_size, *[3] * (not args.grayscale))

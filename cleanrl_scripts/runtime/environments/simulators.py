@@ -6,7 +6,6 @@ import os
 import sys
 from contextlib import ExitStack
 from dataclasses import dataclass
-from inspect import isclass
 from typing import Any
 
 import gymnasium as gym
@@ -92,11 +91,13 @@ def with_wrappers(simulator: Simulator, texts: tuple[str, ...]) -> gym.vector.Ve
     envs: Any = simulator
     for text in texts:
         module, attribute, arguments = split_wrapper(text)
-        name, wrapper = f"{module}:{attribute}", load_wrapper(module, attribute)
+        name = f"{module}:{attribute}"
+        wrapper: Any = load_wrapper(module, attribute)
         advice = "a vectorized simulator takes vector wrappers, such as those in gymnasium.wrappers.vector"
-        if isclass(wrapper) and issubclass(wrapper, gym.Wrapper):
+        kinds = getattr(wrapper, "__mro__", ())
+        if gym.Wrapper in kinds:
             raise BadInput(f"--wrappers {name} is for a single environment; {advice}")
-        if isclass(wrapper) and issubclass(wrapper, gym.vector.VectorObservationWrapper) and not simulator.resets_late:
+        if gym.vector.VectorObservationWrapper in kinds and not simulator.resets_late:
             raise BadInput(CHANGING_OBSERVATIONS)
         try:
             envs = wrapper(envs, **fitted(name, wrapper, arguments))

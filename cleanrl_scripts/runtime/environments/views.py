@@ -54,10 +54,10 @@ def joint_masks(masks: Any, space: Any, may_be_empty: np.ndarray) -> np.ndarray:
     flags, *others = np.split(values.reshape(rows, -1) != 0, np.cumsum(choices)[:-1], 1)
     for other in others:
         flags = (flags[:, :, None] & other[:, None]).reshape(rows, -1)
-    empty = ~flags.any(1)
-    if (empty & ~may_be_empty).any():
+    empty = ~flags.any(1, keepdims=True)
+    if (empty.ravel() & ~may_be_empty).any():
         raise ValueError(f"{BROKEN}its action mask is all zeros, yet the episode goes on; end it there")
-    return flags | empty[:, None]
+    return flags | empty
 
 
 class Vectors:
@@ -107,7 +107,8 @@ class Frames:
         return self.envs[index]
 
     def joined(self, stacks: list[Any]) -> Any:
-        return concatenate(self.space, stacks, create_empty_array(self.space, len(stacks)))
+        batch: Any = create_empty_array(self.space, len(stacks))
+        return concatenate(self.space, stacks, batch)
 
     def start(self, observations: Any) -> Any:
         return self.joined([self.showing(observations, index).reset()[0] for index in range(len(self.envs))])
