@@ -332,7 +332,7 @@ def learn(args: Args, agent: Agent, rollout: Rollout, run: "Run") -> None:
     for _ in range(args.update_epochs):
         shuffled = run.rng.permutation(args.num_envs)
         for indices in np.array_split(shuffled, args.num_minibatches):
-            batch = Batch(
+            batch = Batch[np.ndarray](
                 rollout.observations[:, indices],
                 rollout.actions[:, indices],
                 returns[:, indices],
