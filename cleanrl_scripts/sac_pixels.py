@@ -469,7 +469,7 @@ def blend(target_network: nn.Module, network: nn.Module, tau: float) -> None:
     for target, online in zip(target_network.parameters(), network.parameters(), strict=True):
         target.lerp_(online.detach(), tau)
     for statistic, source in zip(target_network.buffers(), network.buffers(), strict=True):
-        statistic.copy_(source)  # such as batch norm's, if you add it
+        statistic.copy_(source)  # such as a batch norm's
 
 
 class Agent:

@@ -1,4 +1,4 @@
-"""SAC on Pendulum's rendered frames for 9,000 steps, beside Stable-Baselines3's with the same frames and layers."""
+"""SAC on Pendulum's rendered frames for 12,000 steps, beside Stable-Baselines3's with the same frames and layers."""
 
 from collections.abc import Sequence
 
@@ -10,7 +10,7 @@ SCRIPT, TASKS = "cleanrl_scripts.sac_pixels", f"{PACKAGE}.recipes.pixel_tasks"
 ENV_ID, PEER_USES = f"{TASKS}:PendulumFrames-v0", (*SB3_USES, f"{PACKAGE}.baselines.pixels", SCRIPT)
 FLAGS = (
     "--screen-size 32 32 --grayscale --channels 16 16 16 --hidden-sizes 128 128 --batch-size 32 --learning-starts 500 "
-    "--total-timesteps 9000 --buffer-size 10000 --train-frequency 1 --gamma 0.9 --policy-lr 1e-3 --eval-episodes 50"
+    "--total-timesteps 12000 --buffer-size 20000 --train-frequency 1 --gamma 0.9 --policy-lr 1e-3 --eval-episodes 50"
 )
 PARTS = {
     "all": [

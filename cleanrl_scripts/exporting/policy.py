@@ -11,6 +11,7 @@ import onnx
 
 from ..runtime.environments.actions import choices_of, from_joint, joint_space
 from ..runtime.environments.making import Environments, Spaces
+from ..runtime.environments.spaces import parts_of
 from ..runtime.errors import explaining
 from ..runtime.policies.normalizing import CLIP, Normalizer
 from ..runtime.policies.playing import blank_memory
@@ -41,10 +42,10 @@ def observation_port(policy: Policy) -> Port:
 def stack_ports(space: Any) -> dict[str, Port]:
     """For a script that takes images: an input for each part of a Dict, unless that is empty."""
     order = "the oldest first, as make_envs shows it"
-    if not isinstance(space, gym.spaces.Dict):
+    if not parts_of(space):
         return {"observation": Port(np.uint8, space.shape, f"a stack of frames from 0 to 255, {order}")}
     ports = {}
-    for key, part in space.items():
+    for key, part in parts_of(space):
         what = "a stack of frames from 0 to 255" if key == "frames" else f"the observation's {key}"
         if math.prod(part.shape):
             ports[key] = Port(part.dtype, part.shape, f"{what}, {order}")
