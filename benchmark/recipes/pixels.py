@@ -14,7 +14,7 @@ FLAGS = (
 )
 PARTS = {
     "all": [
-        Arm("sb3", SB3, {ENV_ID: f"--script sac_pixels {FLAGS}"}, 3, uses=PEER_USES),
+        Arm("sb3", SB3, {ENV_ID: f"--script sac_pixels {FLAGS}"}, 2, uses=PEER_USES),
         Arm("sac_pixels", SCRIPT, {ENV_ID: FLAGS}, 3),
     ]
 }
