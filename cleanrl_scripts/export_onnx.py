@@ -1,4 +1,4 @@
-"""Writes a run's policy as an ONNX file, from the input `observation` (a batch) to the output `action`."""
+"""Writes a run's policy as an ONNX file, from a batch of observations to the output `action`. It prints each input."""
 
 import argparse
 import sys

@@ -2,7 +2,7 @@
 # requires-python = ">=3.11"
 # dependencies = [
 #     "torch>=2.7", "gymnasium[mujoco]>=1.4", "numpy>=2", "safetensors>=0.8", "tensorboard>=2.20",
-#     "tyro>=1", "wandb>=0.22.1",
+#     "tyro>=1", "wandb>=0.22.1", "gymnasium-robotics>=1.4",
 #     # for the runtime
 #     "cloudpickle>=3", "filelock>=3.13", "imageio[ffmpeg]>=2.34", "psutil>=5.9", "pydantic>=2.11",
 #     "tqdm>=4.66",
@@ -303,6 +303,7 @@ class Goals:
                     raise ValueError(
                         f"--check-rewards: {name} gives {computed[row]:g} for a step that gave "
                         f"{real[row]:g}. Look for a wrapper that changes rewards, goals or endings, "
+                        "for --demonstrations of another task, "
                         f"or for a use of more of info than its entries {list(infos[row])}"
                     )
 

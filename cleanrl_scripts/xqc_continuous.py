@@ -554,7 +554,7 @@ def declare() -> "Declaration":
         "one_thread": lambda args: args.batch_size * max(args.hidden_sizes, default=0) ** 2 < 4e6,
         "ranges": {
             "actor_sizes": (1, 16_384),
-            "n_atoms": (2, 16_384),
+            "n_atoms": (2, 10_000),
             "v_max": (1e-6, 1e6),
             "lr_decay_steps": (1, math.inf),
             "lr_final_share": (0, 1),

@@ -9,6 +9,7 @@ import pytest
 import torch
 from harness import (
     ALL,
+    EVERY,
     ROOT,
     each,
     edited,
@@ -50,7 +51,7 @@ def with_tanh(name):
     return edited(name, old, old.replace(RELU, TANH).replace("nn.relu(", "nn.tanh("))
 
 
-@each(ALL)
+@each(EVERY)
 def test_lineages_know_each_stock_script(name):
     current = fingerprint((ROOT / "cleanrl_scripts" / f"{name}.py").read_text(encoding="utf-8"))
     advice = f"{name}.py has changed, and would refuse its stored runs; run `python tools/lineages.py`"

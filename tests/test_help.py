@@ -5,7 +5,7 @@ from dataclasses import fields
 from pathlib import Path
 
 import pytest
-from harness import ALL, each, edited, script, source
+from harness import EVERY, each, edited, script, source
 
 from cleanrl_scripts.runtime.flags import groups
 from cleanrl_scripts.runtime.flags.parsing import parse_command_line
@@ -38,7 +38,7 @@ def letters(text):
     return re.sub(r"\W", "", text)
 
 
-@each(ALL)
+@each(EVERY)
 def test_each_flag_is_shown_with_its_comment_under_its_heading(name, help_of):
     sections, flags = help_of(script(name)), script(name).Args
     assert list(sections) == ["environment", "learning", "run"]

@@ -23,7 +23,7 @@ RANGES = [
     ("n_atoms", [2, 10_000], [1, 10_001]),
     ("learning_rate policy_lr q_lr exploration_fraction noisy_std alpha", [0.0, 1e300], [-1e-300, *NOT_FINITE]),
     ("exploration_noise policy_noise noise_clip checkpoint_seconds", [0.0, 1e300], [-1e-300, *NOT_FINITE]),
-    ("gamma q_lambda tau start_e end_e", [0.0, 1.0], [-1e-300, 1.000001, *NOT_FINITE]),
+    ("gamma q_lambda tau start_e end_e demonstration_share", [0.0, 1.0], [-1e-300, 1.000001, *NOT_FINITE]),
     ("prioritized_replay_alpha prioritized_replay_beta", [0.0, 1.0], [-1e-300, 1.000001, *NOT_FINITE]),
     ("prioritized_replay_eps", [1e-300, 1e300], [0.0, *NOT_FINITE]),
     ("max_grad_norm", [None, 1e-300, math.inf], [0.0, -1.0, math.nan]),

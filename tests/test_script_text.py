@@ -152,6 +152,7 @@ def test_the_inline_metadata_lists_all_that_the_script_and_its_runtime_import(na
     unused = unused | {"huggingface-hub", "huggingface_hub", "pygame", "pygame-ce"}  # for flags that name their extra
     unused = unused | {"envpool", "minari", "h5py"}
     own = imported_packages(source(name))
+    declared -= {"gymnasium-robotics"}  # for a default environment
     assert declared == own | (runtime_packages() - unused)
     assert own & unused == set()
 

@@ -35,7 +35,7 @@ from ..reports.options import add_report_flags
 
 SB3, SB3_USES = f"{PACKAGE}.sb3", tuple(f"{PACKAGE}.baselines.{name}" for name in ("sb3", "peers", "peer_flags"))
 TRIAL_FLAGS = "--total-timesteps 400 --learning-starts 360 --buffer-size 1000 --eval-episodes 1"
-ROLLOUT_TRIAL_FLAGS = "--total-timesteps 400 --num-steps 32 --update-epochs 1 --eval-episodes 1"
+ROLLOUT_TRIAL_FLAGS = "--total-timesteps 400 --num-envs 4 --num-steps 32 --update-epochs 1 --eval-episodes 1"
 CAPTION = (
     "A training return is a run's mean over the last tenth of its steps, unless the title says otherwise. "
     "Our figures with a ± are the mean and the standard deviation over seeds."

@@ -54,12 +54,13 @@ VARIANTS: dict[str, list[Variant]] = {
     "dqn": [("pqn", {})],
     "dqn_atari": [("pqn_atari", {}), ("dqn_atari", {"compress_frames": False}), ("dqn_atari", {"bfloat16": True})],
     "rainbow_atari": [("rainbow_atari", {"bfloat16": True})],
+    "sac_continuous": [("xqc_continuous", {}), ("xqc_continuous", {"bfloat16": True})],
 }
 # With a GPU, each script that has a buffer of frames also meets itself with those on the host.
 if shutil.which("nvidia-smi"):
     for script in ("dqn_atari", "dqn_atari_jax", "rainbow_atari"):
         VARIANTS.setdefault(script, []).append((script, {"gpu_buffer": False}))
-SCRIPTS = [*(script for task in TASKS for script in task.scripts), "pqn", "pqn_atari"]
+SCRIPTS = [*(script for task in TASKS for script in task.scripts), "pqn", "pqn_atari", "xqc_continuous"]
 
 
 class Match(NamedTuple):

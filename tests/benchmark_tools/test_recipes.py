@@ -9,7 +9,21 @@ import numpy as np
 import pytest
 from made_up_runs import ROOT, add_group, call
 
-from benchmark.recipes import breakout, classic, full_length, rainbow, sac, td3, tuned, vectorizing
+from benchmark.recipes import (
+    breakout,
+    classic,
+    full_length,
+    her,
+    pixels,
+    rainbow,
+    recurrent,
+    sac,
+    simulators,
+    td3,
+    tuned,
+    vectorizing,
+    xqc,
+)
 from benchmark.recipes.study import Study
 from cleanrl_scripts.runtime.flags.parsing import parse_command_line
 from cleanrl_scripts.runtime.flags.ranges import check_flags
@@ -27,6 +41,11 @@ PARTS = [
     (classic, ["--part", "c51"], 10),
     (td3, ["--part", "pendulum"], 10),
     (td3, ["--part", "cheetah"], 6),
+    (simulators, [], 30),
+    (her, [], 9),
+    (pixels, [], 6),
+    (recurrent, [], 30),
+    (xqc, [], 6),
     (full_length, ["--part", "atari"], 27),
     (full_length, ["--part", "atari57"], 342),
     (full_length, ["--part", "mujoco"], 18),

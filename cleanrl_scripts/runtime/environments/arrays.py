@@ -17,6 +17,27 @@ def is_tensor(value: Any) -> bool:
     return "torch" in sys.modules and isinstance(value, sys.modules["torch"].Tensor)
 
 
+def is_jax_array(value: Any) -> bool:
+    return "jax" in sys.modules and isinstance(value, sys.modules["jax"].Array)
+
+
+def foreign_array_in(value: Any) -> Any:
+    """The first array of torch or JAX, at any depth of dictionaries and tuples, or None."""
+    if isinstance(value, Mapping | tuple):
+        found = map(foreign_array_in, value.values() if isinstance(value, Mapping) else value)
+        return next((array for array in found if array is not None), None)
+    return value if is_tensor(value) or is_jax_array(value) else None
+
+
+def on_host(value: Any) -> Any:
+    """With NumPy's arrays in place of those."""
+    if isinstance(value, Mapping):
+        return {key: on_host(part) for key, part in value.items()}
+    if isinstance(value, tuple):
+        return tuple(map(on_host, value))
+    return to_numpy(value) if is_tensor(value) or is_jax_array(value) else value
+
+
 def to_numpy(value: Any) -> np.ndarray:
     """Always a copy, since simulators write each step into the same arrays."""
     if is_tensor(value):
@@ -30,7 +51,7 @@ def converter_to(example: Any) -> Callable[[np.ndarray], Any]:
     if is_tensor(example):
         device, torch = example.device, sys.modules["torch"]
         return lambda array: torch.tensor(array, device=device)
-    if "jax" in sys.modules and isinstance(example, sys.modules["jax"].Array):
+    if is_jax_array(example):
         sharding, jax = example.sharding, sys.modules["jax"]
         return lambda array: jax.device_put(array, sharding if len(sharding.device_set) == 1 else None)
     return lambda array: array

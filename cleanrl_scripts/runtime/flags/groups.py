@@ -4,12 +4,12 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 Flags = Any  # each script has its own dataclass of flags
+Vectorize = Literal["auto", "single", "native", "envpool"]
 
 
 @dataclass(kw_only=True)
 class EnvironmentFlags:
-    # copies of a single environment, the id's vector_entry_point, or EnvPool; auto takes the first that the id has
-    vectorize: Literal["auto", "single", "native", "envpool"] = "auto"
+    vectorize: Vectorize = "auto"  # single environments, the id's vector_entry_point or EnvPool; auto prefers single
     wrappers: tuple[str, ...] = ()  # each MODULE:NAME, or MODULE:NAME={"size": 4}, wraps an environment, in order
     score_wrapped_rewards: bool = False  # log the rewards as wrappers have changed them, not the environment's own
     action_masks: bool | None = None  # this script cannot keep to a mask; --no-action-masks ignores one that is offered

@@ -11,7 +11,12 @@ from . import groups
 
 # In a script's `Args`, each of these flags begins a section, and those after it share its heading.
 FIRST_FLAGS = {"env_id": "environment", "total_timesteps": "learning", "seed": "run"}
-ENVIRONMENT_GROUPS = (groups.EnvironmentFlags, groups.VectorFlags, groups.ImageFlags)
+GROUP_HEADINGS: dict[type, str] = {
+    groups.EnvironmentFlags: "environment",
+    groups.VectorFlags: "environment",
+    groups.ImageFlags: "environment",
+    groups.DemonstrationFlags: "learning",
+}
 
 
 def headings_of(flags: type) -> dict[str, str]:
@@ -22,7 +27,7 @@ def headings_of(flags: type) -> dict[str, str]:
         heading = "learning"
         for name in get_annotations(owner):
             if owner.__module__ == groups.__name__:
-                inherited[name] = "environment" if owner in ENVIRONMENT_GROUPS else "run"
+                inherited[name] = GROUP_HEADINGS.get(owner, "run")
             else:
                 heading = FIRST_FLAGS.get(name, heading)
                 own.setdefault(name, heading)

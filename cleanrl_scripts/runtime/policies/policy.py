@@ -8,6 +8,7 @@ from gymnasium.vector.utils import batch_space, iterate
 
 from ..algorithm import Algorithm
 from ..environments.actions import choices_of, from_joint, joint_space
+from ..environments.arrays import converter_to, foreign_array_in, on_host
 from ..environments.fit import misfit, misfit_of_values
 from ..environments.making import Spaces
 from ..environments.masks import joint_mask, offered_mask
@@ -88,9 +89,15 @@ class Policy:
         self.player.reset(mask)
 
     def __call__(self, observation: Any, action_mask: Any = None) -> Any:
+        """A batch of torch's or JAX's is answered in kind, on its device, as a vectorized simulator needs."""
+        as_given = converter_to(foreign_array_in(observation))
+        observation, action_mask = on_host(observation), on_host(action_mask)
         size = batch_size_of(self.observation_space, observation)
         if size is None:
             return self.for_one(observation, action_mask)
+        return as_given(self.for_batch(observation, action_mask, size))
+
+    def for_batch(self, observation: Any, action_mask: Any, size: int) -> np.ndarray:
         masks = self.mask_for_each(action_mask, size)
         if not (self.algorithm.images or isinstance(self.observation_space, gym.spaces.Box)):
             return self.for_each(list(iterate(batch_space(self.observation_space, size), observation)), masks)
