@@ -293,12 +293,12 @@ def learn(args: Args, agent: Agent, rollout: Rollout, run: "Run") -> None:
         return
     first_step = run.global_step - len(transitions)
     agent.set_learning_rate(learning_rate_at(args, first_step))
+    arrays = rollout.observations, rollout.actions, returns
+    columns = [array.reshape(returns.size, *array.shape[2:]) for array in arrays]
     for _ in range(args.update_epochs):
         shuffled = run.rng.permutation(transitions)
         for indices in np.array_split(shuffled, args.num_minibatches):
-            slots = np.unravel_index(indices, returns.shape)
-            observations, actions = rollout.observations[slots], rollout.actions[slots]
-            run.losses |= agent.update(Batch(observations, actions, returns[slots]))
+            run.losses |= agent.update(Batch(*(column.take(indices, 0) for column in columns)))
             run.updates += 1
 
 

@@ -15,7 +15,7 @@ from .arrays import each_part, to_numpy
 from .autoreset import attribute_of
 from .joining import Joined, make_watched
 from .masks import IGNORING, PLACES, offered_mask
-from .notes import Notes, successes_in
+from .notes import SUCCESS_KEYS, Notes, successes_in
 from .scores import OWN_RETURN
 from .simulators import Instance, make_instance
 from .single import EnvMaker, OwnSpaces
@@ -107,7 +107,8 @@ class Simulated(Joined):
             if not simulator.resets_late:  # there, those at hand are the next episode's
                 masks = offered_mask(None, reached, info["final_info"])
             finals = self.with_masks(finals, masks, np.ones(self.num_envs, bool))
-        notes.successes[ended] = successes_in(info["final_info"], self.num_envs)[ended]
+        if any(key in info["final_info"] for key in SUCCESS_KEYS):
+            notes.successes[ended] = successes_in(info["final_info"], self.num_envs)[ended]
         if OWN_RETURN in info:
             notes.own_returns[ended] = info[OWN_RETURN][ended]
         return shown, rewards, terminated, truncated, info | {"final_obs": finals}

@@ -49,7 +49,7 @@ class Pattern:
         now = np.full((len(steps), 1), time.time(), "<f8")
         digits = (steps[:, None] >> self.shifts & 127 | self.more).astype(np.uint8)
         fields = np.concatenate([now.view(np.uint8), digits, values.view(np.uint8)], 1)
-        checksums = np.bitwise_xor.reduce(self.flips[self.offsets + fields], 1, keepdims=True) ^ self.blank
+        checksums = np.bitwise_xor.reduce(self.flips.take(self.offsets + fields), 1, keepdims=True) ^ self.blank
         masked = (checksums >> 15 | checksums << 17) + 0xA282EAD8  # as the format prescribes
         records = self.record[None].repeat(len(steps), 0)
         records[:, self.places], records[:, -TAIL:] = fields, masked.astype("<u4").view(np.uint8)
