@@ -49,6 +49,11 @@ def is_envpools(env_id: str) -> bool:
     return env_id.startswith(POOL)
 
 
+def is_envpools_spelling(env_id: str) -> bool:
+    """Gymnasium does not know `Pong-v5`. So a run of CleanRL's with that id played EnvPool's game."""
+    return env_id == f"{game(env_id)}-v5"
+
+
 def played(env_id: str, config: Mapping[str, Any]) -> str:
     """The id of what a run really played."""
     in_envpool = config.get("vectorize") == "envpool" and game(env_id) is not None

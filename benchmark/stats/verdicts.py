@@ -131,9 +131,7 @@ def _measure(verdict: Verdict, baseline: Group, candidate: Group, tolerance: Tol
         "sticky against non-sticky actions"
         if atari.is_sticky(baseline.env_id) != atari.is_sticky(candidate.env_id)
         else "",
-        "EnvPool's game against ALE's"
-        if atari.is_envpools(baseline.env_id) != atari.is_envpools(candidate.env_id)
-        else "",
+        "EnvPool's game against ALE's" if len(_in_envpool(baseline) | _in_envpool(candidate)) > 1 else "",
         f"both filters select the same {len(shared)} of the runs" if shared else "",
         *(() if is_logged else (different_hardware(before, after), budgets)),
     ]
@@ -146,6 +144,16 @@ def _measure(verdict: Verdict, baseline: Group, candidate: Group, tolerance: Tol
     sign = -1 if verdict.lower_is_better else 1
     change = rate_change if verdict.metric in SUCCESS_RATES else return_change
     return change(sign * np.array(old), sign * np.array(new), tolerance, paired)
+
+
+def _in_envpool(group: Group) -> set[bool]:
+    """For each run, whether it played EnvPool's Atari. W&B tells a lone script of ours only by its `runs_dir`."""
+    return {
+        atari.is_envpools(group.env_id)
+        if run.ours or "runs_dir" in run.config
+        else atari.is_envpools_spelling(str(run.config.get("env_id")))
+        for run in (result.run for result in group.results)
+    }
 
 
 def _same_seeds(baseline: Group, candidate: Group) -> tuple[list[Result], list[Result]]:

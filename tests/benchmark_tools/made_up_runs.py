@@ -42,7 +42,7 @@ def add_cleanrl_run(runs, seed, steps, **settings):
     text = "|param|value|\n|-|-|\n" + "\n".join(f"|{key}|{value}|" for key, value in flags.items())
     table = {"tag": "hyperparameters/text_summary", "tensor": make_tensor_proto([text])}
     events = [Event(wall_time=5, summary={"value": [table]}), *synthetic.episodes([seed] * 20, steps, 120, 5)]
-    folder = runs / f"ALE/Pong-v5__{flags['exp_name']}__{seed}__1600000000"
+    folder = runs / f"{flags['env_id']}__{flags['exp_name']}__{seed}__1600000000"
     folder.mkdir(parents=True)
     (folder / "events.out.tfevents.1600000000.host.1.0").write_bytes(synthetic.encode(events))
 

@@ -43,7 +43,7 @@ PARTS = [
     (td3, ["--part", "cheetah"], 6),
     (simulators, [], 30),
     (her, [], 9),
-    (pixels, [], 6),
+    (pixels, [], 5),
     (recurrent, [], 30),
     (xqc, [], 6),
     (full_length, ["--part", "atari"], 27),

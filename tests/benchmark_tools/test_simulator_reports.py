@@ -1,7 +1,7 @@
 """Reports on runs that differ in --vectorize or in --demonstrations."""
 
 import pytest
-from made_up_runs import STEADY, add_group, add_run, read, report
+from made_up_runs import STEADY, add_cleanrl_run, add_group, add_run, read, report
 
 from benchmark.common import atari
 
@@ -42,6 +42,25 @@ def test_ids_that_are_matched_by_position_do_not_make_them_one_task(tmp_path):
     flags = ["--env-ids", "Pong-v5", "--filters", "dqn?tag=new", "--env-ids", "EnvPool/Pong-v5"]
     entry = report(tmp_path, *flags, filters=["dqn?tag=old"]).entry["Pong-v5", "return"]
     assert (entry["verdict"], entry["notes"]) == ("inconclusive", ["EnvPool's game against ALE's"])
+
+
+@pytest.mark.parametrize(
+    ("theirs", "ours", "is_judged"),
+    [
+        ("Pong-v5", "Pong-v5", False),
+        ("Pong-v5", "EnvPool/Pong-v5", True),
+        ("PongNoFrameskip-v4", "Pong-v5", True),
+        ("PongNoFrameskip-v4", "EnvPool/Pong-v5", False),
+    ],
+)
+def test_cleanrls_runs_with_envpools_spelling_are_judged_only_against_envpools(tmp_path, theirs, ours, is_judged):
+    for seed in range(1, 6):
+        add_cleanrl_run(tmp_path, seed, 10_000, env_id=theirs)
+    add_group(tmp_path, "new", env_id="Pong-v5", config=POOL if atari.is_envpools(ours) else {})
+    flags = ["--env-ids", theirs, "--filters", "dqn?tag=new", "--env-ids", ours]
+    entry = report(tmp_path, *flags, filters=["dqn_atari"]).entry[theirs, "return"]
+    assert ("EnvPool's game against ALE's" not in entry["notes"]) == is_judged
+    assert entry["verdict"] == ("improvement" if is_judged else "inconclusive")
 
 
 def test_the_id_that_a_sweep_was_given_finds_its_runs_in_envpool(tmp_path):

@@ -36,7 +36,7 @@ def rows(returns, seconds=600):
 
 
 def add(server, tag, seed, history, env_id="Pong-v5", **options):
-    config = {"exp_name": "dqn", "env_id": env_id, "seed": seed}
+    config = {"exp_name": "dqn", "env_id": env_id, "seed": seed, "runs_dir": "runs"}
     server.runs.append(remote_run(f"run{len(server.runs)}", config, [tag], history, **options))
 
 
