@@ -53,9 +53,9 @@ def stored_steps(name, monkeypatch, **flags):
     train(name, total_timesteps=400, eval_episodes=0, **flags)
     played = [actions[0] for envs, actions in sent if envs is sent[-1][0]]
     if name in PQN:
-        stored = [(actions, terminated, ended) for _, _, actions, _, _, terminated, ended in added]
+        stored = [(actions, terminated, ended) for _, _, actions, _, _, terminated, ended, _ in added]
     else:
-        stored = [(step.actions, step.terminated, step.ended) for _, step in added]
+        stored = [(step.actions, step.terminated, step.ended) for _, step, _ in added]
     return played[:400], *np.array(stored)[..., 0].T
 
 
@@ -120,10 +120,10 @@ def test_a_run_from_before_the_flag_goes_on_without_it(monkeypatch, capsys):
         older.setattr(headers, "config_of", lambda args: {k: v for k, v in config_of(args).items() if k != "auto_fire"})
         folder = train("dqn_atari", auto_fire=False, keep_checkpoint=True, **flags)
     assert "auto_fire" not in record(folder)["config"]
-    made, fired = spy(monkeypatch, module, "make_atari_envs"), spy(monkeypatch, module.AutoFire, "send")
+    sent, fired = spy(monkeypatch, module.AtariVectorEnv, "send"), spy(monkeypatch, module.AutoFire, "send")
     module.main(module.Args(eval=str(folder)))
     resume("dqn_atari", folder, total_timesteps=220)
-    assert made and not fired
+    assert sent and not fired
     for auto_fire in (False, True):
         module.load_policy(folder, make_envs("Breakout-v5", auto_fire=auto_fire))
         assert ("with Args(auto_fire=False)" in capsys.readouterr().err) == auto_fire

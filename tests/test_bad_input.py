@@ -122,7 +122,7 @@ def test_a_run_that_cannot_learn_says_so(capsys, cwd):
     assert "warning: nothing will be learned" in capsys.readouterr().err
 
 
-@pytest.mark.parametrize("env_id", ["FetchReach-v4", "Brakeout-v5"])
+@pytest.mark.parametrize("env_id", ["FetchThrow-v4", "Brakeout-v5"])
 def test_an_unknown_id_gets_no_advice_about_atari(env_id, capsys, cwd):
     assert "atari" not in exits(2, capsys, train, "sac_continuous", env_id=env_id).lower()
 
