@@ -107,7 +107,7 @@ class Falling(Point):
         raise NotImplementedError
 
 
-class Wandering(Point):
+class Drifting(Point):
     """A goal that is reached gives way to another within that step."""
 
     def step(self, action):
@@ -224,6 +224,6 @@ def reordered(env):
     return gym.wrappers.TransformObservation(env, lambda observation: observation, goal_space("reversed"))
 
 
-for kind in (Point, Ending, Falling, Wandering, OnTheEdge, Rewardless, Filmed):
+for kind in (Point, Ending, Falling, Drifting, OnTheEdge, Rewardless, Filmed):
     gym.register(f"{kind.__name__}-v0", kind, disable_env_checker=True)
 gym.register("Points-v0", vector_entry_point=Points)

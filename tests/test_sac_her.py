@@ -221,7 +221,7 @@ def test_a_wrapper_that_shows_only_at_the_goal_stops_the_run_there(wrapper, caus
 @pytest.mark.parametrize(
     ("env", "flags"),
     [
-        (["Wandering"], {}),
+        (["Drifting"], {}),
         (["OnTheEdge"], {}),
         (["Point", {"takes": "map"}], {"info_size": 17}),
         (["Point"], {"wrappers": ("goal_envs:Bonus",), "check_rewards": False}),

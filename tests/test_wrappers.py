@@ -32,7 +32,7 @@ def train_edited(*changes, **flags):
 def test_wrappers_apply_in_order_and_change_the_score_only_on_request(name, flags, score, capsys, monkeypatch):
     added, buffer = [], script(name).ReplayBuffer
     add = buffer.add
-    monkeypatch.setattr(buffer, "add", lambda self, step: (added.extend(step.rewards), add(self, step)))
+    monkeypatch.setattr(buffer, "add", lambda self, step, idle: (added.extend(step.rewards), add(self, step, idle)))
     folder = train(name, wrappers=("odd_envs:plus_one", "odd_envs:twice"), keep_checkpoint=True, **flags)
     resume(name, folder, total_timesteps=240)
     script(name).main(script(name).Args(eval=str(folder)))
