@@ -36,7 +36,7 @@ def main(words: list[str] | None = None) -> int:
     try:
         with refusing_bad_input():
             if missing := [package for package in PACKAGES if find_spec(package) is None]:
-                raise BadInput(f'this needs {" and ".join(missing)}: pip install "cleanrl-scripts[onnx]"')
+                raise BadInput(f'this needs {" and ".join(missing)}: pip install ".[onnx]" in a clone')
             from .exporting.export import Request, export
 
             facts = export(Request(run, output, script, flags))

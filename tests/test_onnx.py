@@ -420,4 +420,4 @@ def test_bad_input_is_named(capsys):
 
 def test_a_missing_package_is_named(monkeypatch, capsys):
     monkeypatch.setitem(sys.modules, "onnxruntime", None)
-    assert 'needs onnxruntime: pip install "cleanrl-scripts[onnx]"' in refusal(capsys, "anything")
+    assert 'needs onnxruntime: pip install ".[onnx]" in a clone' in refusal(capsys, "anything")

@@ -53,7 +53,7 @@ def importing(script: object) -> Iterator[None]:
         yield
     except ModuleNotFoundError as error:
         extra = EXTRAS.get(error.name or "")
-        advice = f'pip install "cleanrl-scripts[{extra}]"' if extra else "install it, or export from its folder"
+        advice = f'pip install ".[{extra}]" in a clone' if extra else "install it, or export from its folder"
         raise BadInput(f"{script} needs {error.name}: {advice}") from error
 
 
