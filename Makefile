@@ -2,7 +2,7 @@
 PYTHON ?= $(shell for name in python3.12 python3.13 python3.14 python3; do $$name -c "import ensurepip" 2>/dev/null && echo $$name && break; done)
 BIN := .venv/bin
 INSTALLED := .venv/installed
-QUICK := $(patsubst %,tests/test_%.py,script_text declaration ranges buffers dqn rainbow)
+QUICK := $(patsubst %,tests/scripts/test_%.py,script_text buffers dqn rainbow) tests/runtime/test_declaration.py
 
 .PHONY: demo test quick gpu lineages lint docs
 
@@ -16,7 +16,7 @@ quick: $(INSTALLED)
 	$(BIN)/pytest --numprocesses 2 -m "not slow and not on_request" $(QUICK)
 
 gpu: $(INSTALLED)
-	TEST_ON_GPU=1 $(BIN)/pytest --numprocesses 4 tests/test_gpu.py tests/test_gpu_buffer.py
+	TEST_ON_GPU=1 $(BIN)/pytest --numprocesses 4 tests/scripts/test_gpu.py tests/runtime/frame_storage/test_gpu_buffer.py
 	$(BIN)/python -m benchmark.speed --scripts dqn_atari dqn_atari_jax rainbow_atari --turns 3 --seconds 1
 
 lineages: $(INSTALLED)

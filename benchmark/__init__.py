@@ -1,7 +1,11 @@
 """Sweeps, regression reports and measurements. Importing this package imports neither torch nor JAX.
 
-The modules here are the commands. Each parses flags and calls a function in one of these folders, and a folder
-imports only from those above it:
+The modules here are the commands:
+
+    for users        sweep, rlops, compare, tune, export, sb3
+    for maintainers  speed, scaling, emulator, memory, syncs, scale (timings); simulate, planted (checks of the verdict)
+
+Each parses flags and calls a function in one of these folders, and a folder imports only from those above it:
 
     common     flag types, the files of a run folder, Atari ids, git, this machine, tables
     launch     starts, stops and resumes runs: here, on Slurm, or at a git revision

@@ -8,10 +8,10 @@ Each side runs in a copy of the repository. Without HEAD, the second is the work
 from collections.abc import Sequence
 
 from .common.cli import Parser, exit_with
-from .launch.revisions import WORKING_TREE
+from .launch.git_revisions import WORKING_TREE
 from .launch.sweep import add_launch_flags
 from .reports.compare import compare
-from .reports.options import add_output_flags, add_verdict_flags
+from .reports.flags import add_output_flags, add_verdict_flags
 
 
 def main(argv: Sequence[str] | None = None) -> None:

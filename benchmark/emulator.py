@@ -7,7 +7,7 @@ cross to the device, with the frames on the host and on the device. Run nothing 
 from collections.abc import Sequence
 
 from .common.cli import Parser, at_least, exit_with
-from .timing.emulator import emulator
+from .timing.emulator_speed import emulator
 
 
 def main(argv: Sequence[str] | None = None) -> None:

@@ -8,9 +8,9 @@ openrlbenchmark pins old packages, so the first call installs it in a virtual en
 from collections.abc import Sequence
 
 from .common.cli import Parser, exit_with
-from .common.paths import user_path
-from .reports.export import DEFAULT_VENV, export
-from .reports.options import add_output_flags, add_selection_flags
+from .common.output_paths import user_path
+from .reports.flags import add_output_flags, add_selection_flags
+from .reports.openrlbenchmark_export import DEFAULT_VENV, export
 
 
 def main(argv: Sequence[str] | None = None) -> None:

@@ -7,7 +7,7 @@ A million plain frames take 8 GB of memory and of temporary disk.
 from collections.abc import Sequence
 
 from .common.cli import Parser, at_least, exit_with
-from .timing.memory import SCRIPTS, memory
+from .timing.buffer_memory import SCRIPTS, memory
 
 
 def main(argv: Sequence[str] | None = None) -> None:

@@ -8,7 +8,7 @@ It takes openrlbenchmark's filters and flags. Without --runs-dir it reads Weight
 from collections.abc import Sequence
 
 from .common.cli import Parser, exit_with
-from .reports.options import add_report_flags
+from .reports.flags import add_report_flags
 from .reports.rlops import rlops
 
 

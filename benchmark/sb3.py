@@ -9,8 +9,8 @@ Like the scripts, it stores no secrets, and takes a sweep's from CLEANRL_SECRETS
 from collections.abc import Sequence
 from pathlib import Path
 
-from .baselines.peer_flags import SCRIPTS
-from .baselines.sb3 import sb3
+from .baselines.sb3_flags import SCRIPTS
+from .baselines.sb3_training import sb3
 from .common.cli import Parser, exit_with
 
 

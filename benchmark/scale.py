@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from .common.cli import Parser, at_least, exit_with
-from .timing.scale import scale
+from .timing.report_speed import scale
 
 
 def main(argv: Sequence[str] | None = None) -> None:

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from .common.cli import Parser, at_least, exit_with
 from .timing.scaling import TABLES, scaling
-from .timing.turns import add_turn_flags
+from .timing.take_turns import add_turn_flags
 
 
 def main(argv: Sequence[str] | None = None) -> None:

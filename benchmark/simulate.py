@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from .common.cli import Parser, at_least, exit_with
-from .stats.simulate import simulate
+from .stats.error_rates import simulate
 from .stats.tolerance import DEFAULT, Tolerance
 
 

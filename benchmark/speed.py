@@ -8,8 +8,8 @@ Run nothing else meanwhile.
 from collections.abc import Sequence
 
 from .common.cli import Parser, exit_with
-from .timing.speed import SCRIPTS, speed
-from .timing.turns import add_turn_flags
+from .timing.speed_against_sb3 import SCRIPTS, speed
+from .timing.take_turns import add_turn_flags
 
 
 def main(argv: Sequence[str] | None = None) -> None:

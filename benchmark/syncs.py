@@ -6,7 +6,7 @@ The reads are the same on any device, so they are counted on the CPU.
 from collections.abc import Sequence
 
 from .common.cli import Parser, at_least, exit_with
-from .timing.syncs import syncs
+from .timing.device_syncs import syncs
 
 
 def main(argv: Sequence[str] | None = None) -> None:

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 
 from .common.cli import Parser, at_least, exit_with
 from .launch.sweep import add_launch_flags
-from .reports.options import add_output_flags, add_verdict_flags
+from .reports.flags import add_output_flags, add_verdict_flags
 from .tuning.tune import tune
 
 

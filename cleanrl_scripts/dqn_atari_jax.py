@@ -1,11 +1,11 @@
 # /// script
 # requires-python = ">=3.11"
 # dependencies = [
-#     "flax>=0.12", "jax>=0.10", "optax>=0.2.6", "ale-py>=0.12.1", "gymnasium>=1.4", "numpy>=2",
-#     "pillow>=10", "safetensors>=0.8", "tensorboard>=2.20", "tyro>=1", "wandb>=0.22.1",
+#     "flax>=0.12.7", "jax>=0.10", "optax>=0.2.6", "ale-py>=0.12.1", "gymnasium>=1.4", "numpy>=2",
+#     "pillow>=10", "safetensors>=0.8", "tensorboard>=2.21", "tyro>=1", "wandb>=0.28",
 #     # for the runtime
-#     "cloudpickle>=3", "filelock>=3.13", "imageio[ffmpeg]>=2.34", "lz4>=4.3", "psutil>=5.9",
-#     "pydantic>=2.11", "tqdm>=4.66",
+#     "cloudpickle>=3", "filelock>=3.13", "google-crc32c>=1.6", "imageio[ffmpeg]>=2.34", "lz4>=4.3",
+#     "psutil>=5.9", "pydantic>=2.11", "tqdm>=4.66",
 # ]
 # ///
 """DQN for Atari and other image observations.

@@ -6,7 +6,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from .runtime.errors import BadInput, Failure, refusing_bad_input
-from .runtime.flags.words import hyphenated
+from .runtime.flags.spellings import hyphenated
 
 PACKAGES = ("onnx", "onnxruntime", "onnxscript")
 
@@ -37,9 +37,9 @@ def main(words: list[str] | None = None) -> int:
         with refusing_bad_input():
             if missing := [package for package in PACKAGES if find_spec(package) is None]:
                 raise BadInput(f'this needs {" and ".join(missing)}: pip install ".[onnx]" in a clone')
-            from .exporting.export import Request, export
+            from .exporting.export import ExportRequest, export
 
-            facts = export(Request(run, output, script, flags))
+            facts = export(ExportRequest(run, output, script, flags))
     except Failure as error:
         print(f"error: {error}", file=sys.stderr)
         return 2

@@ -1,11 +1,11 @@
 # /// script
 # requires-python = ">=3.11"
 # dependencies = [
-#     "torch>=2.7", "gymnasium[mujoco]>=1.4", "numpy>=2", "safetensors>=0.8", "tensorboard>=2.20",
-#     "tyro>=1", "wandb>=0.22.1",
+#     "torch>=2.7", "gymnasium[mujoco]>=1.4", "numpy>=2", "safetensors>=0.8", "tensorboard>=2.21",
+#     "tyro>=1", "wandb>=0.28",
 #     # for the runtime
-#     "cloudpickle>=3", "filelock>=3.13", "imageio[ffmpeg]>=2.34", "psutil>=5.9", "pydantic>=2.11",
-#     "tqdm>=4.66",
+#     "cloudpickle>=3", "filelock>=3.13", "google-crc32c>=1.6", "imageio[ffmpeg]>=2.34",
+#     "psutil>=5.9", "pydantic>=2.11", "tqdm>=4.66",
 # ]
 # ///
 """Soft Actor-Critic for flat observations and Box actions.

@@ -1,6 +1,9 @@
+import gc
 import os
 import signal
+import site
 import sys
+from pathlib import Path
 
 import pytest
 import submitit  # noqa: F401  (its import closes all log handlers, and a later one from JAX would close pytest's stderr)
@@ -16,10 +19,19 @@ os.environ.update(OMP_NUM_THREADS="1")
 os.environ.update(WANDB_MODE="offline", WANDB_ERROR_REPORTING="false", WANDB_SILENT="true")
 os.environ.update(ORT_DISABLE_TELEMETRY="1")
 os.environ.pop("WANDB_TAGS", None)
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # or each of hundreds of subprocesses would compile the runtime
+# The tests' networks are tiny, so compiling them takes far longer than running them.
+os.environ.setdefault("XLA_FLAGS", "" if ON_GPU else "--xla_backend_optimization_level=0")
+
+site.USER_SITE = str(Path(__file__).parents[1])  # as if installed, or each run would hash all of the tests' modules
 
 if signal.getsignal(signal.SIGHUP) == signal.SIG_IGN:  # Under nohup. Scripts would inherit that, but not a handler.
     signal.signal(signal.SIGHUP, lambda *_: None)
 signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell ignores it for a job in the background
+
+
+def pytest_collection_finish():
+    gc.freeze()  # the collector would walk through all of torch and JAX again and again
 
 
 def pytest_runtest_setup(item):
@@ -60,8 +72,10 @@ def jax_cache(tmp_path_factory):
     """Most tests compile the same few tiny JAX functions, so they share the results."""
     import jax
 
+    own_folder = tmp_path_factory.getbasetemp()
+    session_folder = own_folder.parent if "PYTEST_XDIST_WORKER" in os.environ else own_folder
     for name, value in [
-        ("jax_compilation_cache_dir", str(tmp_path_factory.mktemp("jax_cache"))),
+        ("jax_compilation_cache_dir", str(session_folder / "jax_cache")),
         ("jax_persistent_cache_min_compile_time_secs", 0),
     ]:
         jax.config.update(name, value)

@@ -13,11 +13,11 @@ from pathlib import Path
 
 import pytest
 import torch
-from harness import EVERY, ROOT, record, script
+from harness import ALL, ROOT, record, script
 
-from benchmark.baselines import sb3
+from benchmark.baselines import sb3_training
 from cleanrl_scripts import export_onnx
-from cleanrl_scripts.runtime.flags.parsing import parse_command_line
+from cleanrl_scripts.runtime.flags.command_line import parse_command_line
 
 pytestmark = pytest.mark.usefixtures("cwd")
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -68,12 +68,14 @@ def cartpole_run():
 def test_no_command_escapes_these_tests():
     for page in set(PAGES) - {TUTORIAL}:
         for line in "".join(blocks(page, "sh|bash")).replace("\\\n", " ").splitlines():
-            assert not re.search(r"\b(python3?|uv run) ", line) or re.search(LAUNCH, line), f"{page.name}: {line}"
+            assert not re.search(r"(?<!bin/)\b(python3?|uv run) ", line) or re.search(LAUNCH, line), (
+                f"{page.name}: {line}"
+            )
     names = {name for name, _ in COMMANDS if not name.startswith("benchmark.")}
-    assert names == {*EVERY, *OWN_TOOLS}
+    assert names == {*ALL, *OWN_TOOLS}
 
 
-@pytest.mark.parametrize(("name", "flags"), [command for command in COMMANDS if command[0] in EVERY])
+@pytest.mark.parametrize(("name", "flags"), [command for command in COMMANDS if command[0] in ALL])
 def test_a_scripts_command_runs_with_a_tiny_budget(name, flags, monkeypatch, capsys, request):
     monkeypatch.setenv("SDL_VIDEODRIVER", "dummy")
     save_modules()
@@ -97,12 +99,11 @@ def test_a_scripts_command_runs_with_a_tiny_budget(name, flags, monkeypatch, cap
         tiny |= {"train_frequency": 5, "gradient_steps": 1}
         if "pqn" in name:
             tiny = {"num_envs": 1, "total_timesteps": 40, "num_steps": 20, "num_minibatches": 1, "update_epochs": 1}
+        tiny |= {"hidden_sizes": (16, 16)} if "hidden_sizes" in vars(args) else {}
         assert record(script(name).main(replace(args, **tiny, eval_episodes=1, eval_max_steps=5)))["updates"] == 2
 
 
-@pytest.mark.parametrize(
-    ("name", "flags"), [command for command in COMMANDS if "benchmark." in command[0] and command[1]]
-)
+@pytest.mark.parametrize(("name", "flags"), [command for command in COMMANDS if "benchmark." in command[0]])
 def test_a_tool_accepts_its_commands_flags(name, flags, monkeypatch):
     tool, parsed = importlib.import_module(name), []
     owner = importlib.import_module("benchmark.recipes.study") if "recipes" in name else tool
@@ -110,7 +111,7 @@ def test_a_tool_accepts_its_commands_flags(name, flags, monkeypatch):
     tool.main(shlex.split(flags))
     (options,) = parsed
     if name == "benchmark.sb3":
-        sb3.new_run(options.script, options.flags)
+        sb3_training.new_run(options.script, options.flags)
 
 
 @pytest.mark.parametrize("page", ["README.md", "docs/architecture.md"])
@@ -118,10 +119,6 @@ def test_a_page_quotes_the_script_as_it_is(page):
     source = Path(script("dqn").__file__).read_text()
     quotes = blocks(ROOT / page, "python")
     assert quotes and all(part in source for quote in quotes for part in quote.split("\n\n\n"))
-
-
-def test_every_tool_that_is_named_exists():
-    assert all(callable(importlib.import_module(name).main) for name, _ in COMMANDS if "benchmark." in name)
 
 
 def test_the_deployment_snippet_takes_a_step(monkeypatch):

@@ -7,7 +7,7 @@ import json
 import sys
 from pathlib import Path
 
-from cleanrl_scripts.runtime.storage.source import LINEAGES, fingerprint
+from cleanrl_scripts.runtime.storage.script_fingerprints import LINEAGES, fingerprint
 
 SCRIPTS = Path(__file__).parent.parent / "cleanrl_scripts"
 

@@ -1,4 +1,4 @@
-"""What the commands share: their parser, and the way they refuse bad input."""
+"""The argument parser, the errors and the exit codes that the commands share."""
 
 import argparse
 import importlib.util
@@ -9,9 +9,9 @@ from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
 from cleanrl_scripts.runtime.flags.secrets import without_secrets
-from cleanrl_scripts.runtime.flags.words import hyphenated, negated, plain_switches, whole_number
+from cleanrl_scripts.runtime.flags.spellings import hyphenated, negated, plain_switches, whole_number
 
-from .output import sturdy_output
+from .safe_printing import safe_printing
 
 BAD_INPUT, CRASHED = 2, 4  # exit codes; Python's own 1 for a crash would read as a regression
 
@@ -66,7 +66,7 @@ def require(extra: str, *modules: str) -> None:
 
 
 def exit_with(command: Callable[[argparse.Namespace], int], args: argparse.Namespace) -> NoReturn:
-    with sturdy_output():
+    with safe_printing():
         try:
             code = command(args)
         except (UsageError, OSError) as error:

@@ -1,4 +1,4 @@
-"""What sweeps and comparisons ask of git."""
+"""Runs git to find a repository, a commit and the name of a revision."""
 
 import os
 import subprocess

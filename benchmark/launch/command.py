@@ -1,4 +1,4 @@
-"""A training command, taken apart into what launches the script, the script and its flags."""
+"""Splits --command into its launcher, its script and its flags."""
 
 import importlib.util
 import re
@@ -10,15 +10,15 @@ from pathlib import Path
 from typing import NamedTuple, Self
 
 from cleanrl_scripts.runtime.flags.secrets import without_secrets
-from cleanrl_scripts.runtime.flags.words import hyphenated
+from cleanrl_scripts.runtime.flags.spellings import hyphenated
 
-from ..common import machine
+from ..common import hardware
 from ..common.cli import UsageError
-from ..common.paths import user_path
+from ..common.output_paths import user_path
 from .secrets import hide
 
 
-class Site(NamedTuple):
+class WorkingDirectory(NamedTuple):
     """How to start a command in a copy of its code. None of this makes its runs other runs."""
 
     folder: Path
@@ -32,7 +32,7 @@ class Command:
     flags: list[str]  # without their secrets
     script: Path
     secrets: tuple[str, ...] = field(default=(), repr=False)  # the true text of each value that has some
-    site: Site | None = None
+    site: WorkingDirectory | None = None
 
     @classmethod
     def parse(cls, text: str, option: str = "--command") -> Self:
@@ -84,7 +84,7 @@ class Command:
 def split_words(text: str) -> list[str]:
     """As a shell would, with `~/` as the home folder. On Windows a backslash is part of a path, and escapes nothing."""
     lexer = shlex.shlex(text, posix=True)
-    lexer.whitespace_split, lexer.commenters, lexer.escape = True, "", "" if machine.WINDOWS else lexer.escape
+    lexer.whitespace_split, lexer.commenters, lexer.escape = True, "", "" if hardware.WINDOWS else lexer.escape
     return [re.sub(r"^(--[\w-]+=)?(~[\w.-]*)(?=[/\\])", lambda m: (m[1] or "") + user_path(m[2]), w) for w in lexer]
 
 

@@ -1,4 +1,4 @@
-"""Flags that take several values, each in runs of its own."""
+"""--grid: makes a job for each combination of the flags' values."""
 
 import itertools
 import os
@@ -9,7 +9,7 @@ from dataclasses import replace
 from urllib.parse import quote
 
 from cleanrl_scripts.runtime.flags.secrets import without_secrets
-from cleanrl_scripts.runtime.flags.words import hyphenated, negated
+from cleanrl_scripts.runtime.flags.spellings import hyphenated, negated
 
 from .. import PACKAGE
 from ..common.cli import UsageError

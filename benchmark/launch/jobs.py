@@ -9,9 +9,9 @@ from typing import Any
 from cleanrl_scripts.runtime.flags.secrets import HIDDEN, scrubbed
 from cleanrl_scripts.runtime.storage.formats import CHECKPOINT, RECORD
 
-from ..common.layout import OUTPUT_FILE, SWEEP_FILE, SWEEP_FOLDER, modules_of, read_json, write_json
-from ..common.settings import typed
-from . import code, secrets
+from ..common.config_values import typed
+from ..common.run_files import OUTPUT_FILE, SWEEP_FILE, SWEEP_FOLDER, modules_of, read_json, write_json
+from . import code_hashes, secrets
 from .command import Command
 
 Point = tuple[tuple[str, str], ...]  # flags that a grid or a search has set, each with its value, less any secrets
@@ -42,7 +42,7 @@ class Job:
 
     @property
     def script_has_changed(self) -> bool:
-        return code.script_digest(self.command.script) != self.script_digest
+        return code_hashes.script_digest(self.command.script) != self.script_digest
 
     @property
     def all_tags(self) -> list[str]:
@@ -53,7 +53,7 @@ class Job:
         return self._path(self.command.flags, extension)
 
     def _path(self, flags: list[str], extension: str) -> Path:
-        key = code.digest(self.script_digest, self.command.start, flags, self.env_id, sorted(self.tags))
+        key = code_hashes.digest(self.script_digest, self.command.start, flags, self.env_id, sorted(self.tags))
         name = f"{re.sub(r'[^A-Za-z0-9-]', '_', self.env_id)}__{self.seed}__{key}.{extension}"
         return self.runs_dir / SWEEP_FOLDER / name
 
@@ -100,12 +100,12 @@ class Job:
         return status if isinstance(status := self.stored.get("status"), str) else None
 
     @property
-    def named_modules(self) -> code.Modules:
+    def named_modules(self) -> code_hashes.Modules:
         names = [self.env_id, *self.command.values("--wrappers")]
-        return code.named_modules(names, self.command.folder, self.command.script)
+        return code_hashes.named_modules(names, self.command.folder, self.command.script)
 
     @property
-    def modules(self) -> code.Modules:
+    def modules(self) -> code_hashes.Modules:
         """The local modules that the run imported, as far as it or the sweep recorded them."""
         imported = {module["path"]: module["sha256"] for module in modules_of(self.stored).values()}
         return imported | self.record.get("modules", {})
@@ -114,7 +114,7 @@ class Job:
     def changed_module(self) -> str | None:
         """One that was edited since the run began. Then the run is not this job's any more, and is made afresh."""
         starts = [self.command.folder, Path(self.record.get("started_in", self.command.folder))]
-        return code.changed_module(self.modules, starts)
+        return code_hashes.changed_module(self.modules, starts)
 
     @property
     def resumable(self) -> bool:

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from cleanrl_scripts.runtime.flags.secrets import SECRETS_VARIABLE, scrubbed, without_secrets
-from cleanrl_scripts.runtime.flags.words import hyphenated
+from cleanrl_scripts.runtime.flags.spellings import hyphenated
 
 from ..common.cli import UsageError
 

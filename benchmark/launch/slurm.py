@@ -15,13 +15,13 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from ..common import machine
+from ..common import hardware
 from ..common.cli import Parser, UsageError, at_least, require
-from ..common.layout import SWEEP_FOLDER
+from ..common.run_files import SWEEP_FOLDER
 from . import secrets
-from .attempt import attempt
 from .jobs import Job
-from .workers import Progress
+from .local_workers import Progress
+from .run_job import attempt
 
 POLL_S = 10
 ARRAY_SIZE = 1001  # Slurm's default MaxArraySize
@@ -84,10 +84,10 @@ class Task:
     def _attempt(self, job: Job) -> None:
         # Slurm signals every process of the job. The run inherits this mask, or SIGUSR2 would kill it unsaved.
         signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGUSR2])
-        cores = machine.cores()
+        cores = hardware.cores()
         allotted = int(os.environ.get("SLURM_CPUS_PER_TASK", len(cores)))
         job = replace(job, command=replace(job.command, secrets=secrets.inherited()))
-        attempt(job, machine.Share(cores, threads=allotted), self.stop)
+        attempt(job, hardware.Resources(cores, threads=allotted), self.stop)
 
     def checkpoint(self, job: Job, patience_s: int) -> Any:
         from submitit.helpers import DelayedSubmission

@@ -11,12 +11,12 @@ from cleanrl_scripts.runtime.flags.secrets import HIDDEN, SECRETS_VARIABLE
 
 from ..common import git
 from ..common.cli import Parser, UsageError, at_least
-from ..common.paths import check_folder, user_path
-from . import grid, script_help, slurm
-from .code import digest, read_script, script_digest
+from ..common.output_paths import check_folder, user_path
+from . import grid, script_flags, slurm
+from .code_hashes import digest, read_script, script_digest
 from .command import Command
 from .jobs import Job
-from .workers import run_here
+from .local_workers import run_here
 
 CLASSIC_CONTROL = ["CartPole-v1", "Acrobot-v1", "MountainCar-v0"]
 
@@ -67,7 +67,7 @@ def unfinished(jobs: list[Job]) -> list[Job]:
     for module in dict.fromkeys(filter(None, (job.changed_module for job in remaining))):
         print(f"{module} has changed, so the runs that imported it start afresh.")
     for command in {job.command.script: job.command for job in remaining if job.command.secrets}.values():
-        if not script_help.reads_secrets(command):
+        if not script_flags.reads_secrets(command):
             name = command.script.name
             print(f"{name} gets the secrets on its command line and may store them: it ignores {SECRETS_VARIABLE}.")
     resumed = sum(job.resumable for job in remaining)
@@ -113,7 +113,7 @@ def _sweep_grid(plain: list[Job], values: grid.Grid, workers: int | None, cluste
     notices = sys.stderr if workers == 0 else sys.stdout  # so that printed commands can be piped
     print(f"{len(jobs)} runs ({factors})", file=notices, flush=True)
     if workers != 0 and not all(job.finished for job in jobs):
-        script_help.check_flags(command, values)
+        script_flags.check_flags(command, values)
     code = launch(jobs, workers, cluster)
     print(f"To compare the settings:\n{report_command}", file=notices)
     return code

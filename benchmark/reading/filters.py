@@ -1,4 +1,4 @@
-"""openrlbenchmark's filter grammar, and which experiment is compared with which."""
+"""Parses --filters in openrlbenchmark's syntax, and pairs each candidate with its baseline."""
 
 import re
 from collections import Counter
@@ -9,11 +9,11 @@ from urllib.parse import parse_qs, quote, urlencode
 
 from cleanrl_scripts.runtime.flags.secrets import without_secrets
 
-from ..common import atari
+from ..common import atari_ids
 from ..common.cli import UsageError
-from ..common.settings import hidden, literal, spell, typed
-from ..common.tables import FORMULA
-from .runs import Run, lookup
+from ..common.config_values import hidden, literal, spell, typed
+from ..common.table_formats import FORMULA
+from .run_scores import Run, lookup
 
 RETURN = "charts/episodic_return"
 READABLE = ' ,:/@<>"{}[]'  # what need not be escaped in a filter
@@ -57,7 +57,7 @@ class Experiment:
         return run.tags is None or (set(self.tags) <= set(run.tags) and has_settings(run, self.settings))
 
     def env_id_of(self, run: Run) -> str:
-        return atari.played(str(lookup(run.config, self.env_key)), run.config)
+        return atari_ids.played(str(lookup(run.config, self.env_key)), run.config)
 
 
 def has_settings(run: Run, settings: dict[str, list[str]]) -> bool:
@@ -109,7 +109,7 @@ def parse_filters(filters: list[list[str]], env_ids: list[list[str]]) -> list[Ex
         raise UsageError("give --env-ids once, or once for each --filters with the same number of ids each time")
     experiments = []
     for texts, ids in zip(filters, env_ids, strict=True):
-        if len({atari.task(env_id) for env_id in ids}) < len(ids):
+        if len({atari_ids.task(env_id) for env_id in ids}) < len(ids):
             raise UsageError(f"--env-ids {' '.join(ids)} names one environment twice")
         head, names = (_head(texts[0]), texts[1:]) if texts[0].startswith("?") else ({}, texts)
         if not names:

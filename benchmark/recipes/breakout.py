@@ -8,8 +8,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ..common.tables import Table
-from ..reading.runs import Result
+from ..common.table_formats import Table
+from ..reading.run_scores import Result
 from .study import Arm, Study, evaluation, run_recipe
 
 ENV_ID, WINDOW, WINDOWS = "Breakout-v5", 250_000, 8

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from ..common.tables import Table
+from ..common.table_formats import Table
 from .study import Arm, Study, each_seed, evaluation, mean_and_std, run_recipe
 
 C51 = (

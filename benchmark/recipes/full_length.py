@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
-from ..common.tables import Table
+from ..common.table_formats import Table
 from .study import Arm, Study, mean_and_std, run_recipe
 
 # Random and human scores with no-op starts, as listed in DeepMind's DQN Zoo (dqn_zoo/atari_data.py).
@@ -43,7 +43,7 @@ def human_normalised(env_id: str, scores: Sequence[float]) -> np.ndarray:
 
 
 def aggregate_table(scores: dict[str, dict[str, list[float]]]) -> Table:
-    from ..stats.aggregate import bootstrap_iqm  # needs the packages of the `reports` extra
+    from ..stats.interquartile_mean import bootstrap_iqm  # needs the packages of the `reports` extra
 
     rows = []
     for script, by_game in scores.items():

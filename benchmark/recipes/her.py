@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ..common.tables import Table
-from ..reading.runs import Result
-from ..reading.successes import EVALUATION_SUCCESS, TRAINING_SUCCESS
+from ..common.table_formats import Table
+from ..reading.run_scores import Result
+from ..reading.success_rates import EVALUATION_SUCCESS, TRAINING_SUCCESS
 from .study import SB3, SB3_USES, Arm, Study, evaluation, mean_and_std, run_recipe
 
 SCRIPT, ENV_ID = "cleanrl_scripts.sac_her", f"{__package__}.fetch:FetchReach-v4"

@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 
 from .. import PACKAGE
-from ..common.tables import Table
+from ..common.table_formats import Table
 from .study import SB3, SB3_USES, Arm, Study, beside_the_first, run_recipe
 
 SCRIPT, TASKS = "cleanrl_scripts.sac_pixels", f"{PACKAGE}.recipes.pixel_tasks"
-ENV_ID, PEER_USES = f"{TASKS}:PendulumFrames-v0", (*SB3_USES, f"{PACKAGE}.baselines.pixels", SCRIPT)
+ENV_ID, PEER_USES = f"{TASKS}:PendulumFrames-v0", (*SB3_USES, f"{PACKAGE}.baselines.sb3_pixels", SCRIPT)
 FLAGS = (
     "--screen-size 32 32 --grayscale --channels 16 16 16 --hidden-sizes 128 128 --batch-size 32 --learning-starts 500 "
     "--total-timesteps 12000 --buffer-size 20000 --train-frequency 1 --gamma 0.9 --policy-lr 1e-3 --eval-episodes 50"

@@ -14,10 +14,10 @@ from typing import NamedTuple
 from .. import PACKAGE
 from ..common.cli import UsageError
 from ..common.git import git
-from ..common.layout import read_json
-from ..common.machine import processor
-from ..common.tables import Table
-from ..launch.code import RUNTIME
+from ..common.hardware import processor
+from ..common.run_files import read_json
+from ..common.table_formats import Table
+from ..launch.code_hashes import RUNTIME
 
 # Settings with which every seed learns to balance CartPole for a while, within seconds.
 FLAGS = (
@@ -26,7 +26,7 @@ FLAGS = (
 )
 
 
-class Plant(NamedTuple):
+class PlantedFault(NamedTuple):
     old: str
     new: str
     regresses: str | None  # the metric on which it must be caught
@@ -38,11 +38,11 @@ class Plant(NamedTuple):
 
 
 PLANTS = {
-    "Nothing": Plant("", "", None),
-    "Every update copies the target network": Plant(
+    "Nothing": PlantedFault("", "", None),
+    "Every update copies the target network": PlantedFault(
         "self.optimizer.zero_grad()", "self.optimizer.zero_grad(); self.target = deepcopy(self.target)", "runtime"
     ),
-    "The bootstrap's mask is inverted": Plant("gamma * ~terminated", "gamma * terminated", "return"),
+    "The bootstrap's mask is inverted": PlantedFault("gamma * ~terminated", "gamma * terminated", "return"),
 }
 
 

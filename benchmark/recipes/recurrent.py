@@ -3,7 +3,7 @@
 import statistics
 from collections.abc import Sequence
 
-from ..common.tables import Table
+from ..common.table_formats import Table
 from .study import Arm, Study, evaluation, run_recipe
 
 TASKS = {

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from ..common.tables import Table
+from ..common.table_formats import Table
 from .study import SB3, SB3_USES, Arm, Study, beside_the_first, run_recipe
 
 ENV_ID, FLAGS = "HalfCheetah-v5", "--num-envs 8 --total-timesteps 100000"

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from ..common.tables import Table
+from ..common.table_formats import Table
 from .study import Arm, Study, describe, each_seed, mean_and_std, run_recipe
 from .vectorizing import TOLERANCES
 

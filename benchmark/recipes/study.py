@@ -16,24 +16,25 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from .. import PACKAGE
-from ..common import atari, git
+from ..common import atari_ids, git
 from ..common.cli import Parser, UsageError, at_least, exit_with
-from ..common.layout import SWEEP_FOLDER, is_number, read_json
-from ..common.paths import check_folder, user_path
-from ..common.tables import Table
+from ..common.output_paths import check_folder, user_path
+from ..common.run_files import SWEEP_FOLDER, is_number, read_json
+from ..common.table_formats import Table
 from ..launch import slurm, sweep
-from ..launch.code import RUNTIME, digest, script_digest
+from ..launch.code_hashes import RUNTIME, digest, script_digest
 from ..launch.command import Command
 from ..launch.jobs import Job
 from ..reading.filters import parse_filters
-from ..reading.folders import Folders
-from ..reading.groups import collect
-from ..reading.runs import Result
+from ..reading.local_runs import LocalRuns
+from ..reading.run_scores import Result
+from ..reading.select_runs import collect
 from ..reports import rlops
+from ..reports.flags import add_report_flags
 from ..reports.latex import tabular
-from ..reports.options import add_report_flags
 
-SB3, SB3_USES = f"{PACKAGE}.sb3", tuple(f"{PACKAGE}.baselines.{name}" for name in ("sb3", "peers", "peer_flags"))
+SB3 = f"{PACKAGE}.sb3"
+SB3_USES = tuple(f"{PACKAGE}.baselines.{name}" for name in ("sb3_training", "sb3_agents", "sb3_flags"))
 TRIAL_FLAGS = "--total-timesteps 400 --learning-starts 360 --buffer-size 1000 --eval-episodes 1"
 ROLLOUT_TRIAL_FLAGS = "--total-timesteps 400 --num-envs 4 --num-steps 32 --update-epochs 1 --eval-episodes 1"
 CAPTION = (
@@ -79,7 +80,7 @@ def frozen(command: Command, text: bytes, runs_dir: Path) -> Command:
 
 def trial_flags(env_id: str, budget: str = TRIAL_FLAGS) -> str:
     """A tiny budget, and episodes short enough to end within it."""
-    limit = {"max_num_frames_per_episode": 160} if atari.game(env_id) else {"max_episode_steps": 20}
+    limit = {"max_num_frames_per_episode": 160} if atari_ids.game(env_id) else {"max_episode_steps": 20}
     return f"{budget} --env-kwargs {shlex.quote(json.dumps(limit))}"
 
 
@@ -155,7 +156,7 @@ class Study:
     def results(self, arm: Arm, env_id: str) -> list[Result]:
         """In the order of their seeds. No table is made from some of the seeds."""
         (experiment,) = parse_filters([self.filters([arm])], [[env_id]])
-        results = collect(Folders([self.runs_dir]), [experiment], allow_empty=False)[experiment][env_id].results
+        results = collect(LocalRuns([self.runs_dir]), [experiment], allow_empty=False)[experiment][env_id].results
         if [result.run.seed for result in results] != [str(seed + 1) for seed in range(self.seeds(arm))]:
             raise UsageError(f"{arm.name} on {env_id} has {len(results)} usable seeds, not {self.seeds(arm)}")
         self.hardware |= {", ".join(f"{k}: {v}" for k, v in result.run.hardware.items()) for result in results}

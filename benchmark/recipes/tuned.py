@@ -10,7 +10,7 @@ from contextlib import redirect_stdout
 from io import StringIO
 from pathlib import Path
 
-from ..common.tables import Table
+from ..common.table_formats import Table
 from .study import SB3, SB3_USES, Arm, Study, describe, each_seed, evaluation, mean_and_std, run_recipe
 
 SHARED = "--hidden-sizes 256 256 --loss huber --max-grad-norm 10 --eval-episodes 100"

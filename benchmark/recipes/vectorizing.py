@@ -5,8 +5,8 @@ The control is a copy that makes one update per --train-frequency vector steps, 
 
 from collections.abc import Sequence
 
-from ..common.tables import Table
-from ..reading.runs import Result
+from ..common.table_formats import Table
+from ..reading.run_scores import Result
 from .study import Arm, Study, describe, each_seed, mean_and_std, run_recipe
 
 TOLERANCES = {"CartPole-v1": 50, "Acrobot-v1": 10, "MountainCar-v0": 10}

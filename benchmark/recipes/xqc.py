@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from ..common.tables import Table
+from ..common.table_formats import Table
 from .study import Arm, Study, beside_the_first, run_recipe
 
 ENV_ID, FLAGS = "Hopper-v5", "--num-envs 8 --total-timesteps 50000 --eval-frequency 10000"

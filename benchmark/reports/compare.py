@@ -6,16 +6,16 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from ..common.cli import UsageError
-from ..common.layout import SWEEP_FOLDER
-from ..common.paths import check_folder
-from ..launch.code import digest
+from ..common.output_paths import check_folder
+from ..common.run_files import SWEEP_FOLDER
+from ..launch.code_hashes import digest
 from ..launch.command import Command
+from ..launch.git_revisions import Revision
 from ..launch.jobs import Job
-from ..launch.pairs import run_pairs
-from ..launch.revisions import Revision
+from ..launch.paired_runs import run_pairs
 from ..launch.sweep import make_jobs, runs_dir
 from . import rlops
-from .sides import report_sides
+from .job_report import report_sides
 
 
 def compare(args: argparse.Namespace) -> int:

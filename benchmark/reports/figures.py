@@ -19,13 +19,13 @@ from matplotlib.lines import Line2D
 from matplotlib.text import Text
 from matplotlib.ticker import EngFormatter, MaxNLocator
 
-from ..common.tables import plain
+from ..common.table_formats import plain
 from ..reading.filters import Experiment
-from ..reading.groups import Groups
-from ..reading.runs import Result
-from ..stats.aggregate import Aggregate
-from .formulas import for_matplotlib
-from .options import TIME_UNITS
+from ..reading.run_scores import Result
+from ..reading.select_runs import Groups
+from ..stats.interquartile_mean import Aggregate
+from .flags import TIME_UNITS
+from .math_labels import for_matplotlib
 
 STYLE: dict[Any, Any] = {
     "text.parse_math": False,  # Only a label with a sound formula turns this on.

@@ -1,9 +1,9 @@
-"""A table as a LaTeX `tabular`, which needs only the booktabs package."""
+"""Writes a table as a LaTeX `tabular`, which needs only the booktabs package."""
 
 import re
 from collections.abc import Collection
 
-from ..common.tables import FORMULA, Table, plain
+from ..common.table_formats import FORMULA, Table, plain
 
 _ESCAPES = str.maketrans(
     {character: f"\\{character}" for character in "&%$#_{}"}

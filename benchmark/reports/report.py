@@ -9,16 +9,16 @@ from typing import Any
 
 import jinja2
 
-from ..common.layout import write_json
-from ..common.tables import Table, escape_markdown, plain
+from ..common.run_files import write_json
+from ..common.table_formats import Table, escape_markdown, plain
 from ..reading.filters import Experiment
-from ..reading.groups import Groups
+from ..reading.select_runs import Groups
 from ..stats.metrics import LAST_TENTH, Metric, name_metrics
 from ..stats.tolerance import DEFAULT, Tolerance
 from ..stats.verdicts import EXIT_CODES, compare_groups, worst
-from . import figures, latex, summaries
-from .formulas import formulas_in
-from .sections import Section
+from . import figures, latex, tables
+from .math_labels import formulas_in
+from .metric_section import MetricSection
 
 
 def _tolerances(metrics: list[Metric], args: argparse.Namespace) -> dict[str, Tolerance]:
@@ -45,17 +45,17 @@ class Report:
         self.tolerances = _tolerances(metrics, args)
         self.comparisons = [compare_groups(groups, *pair, self.tolerances, args.paired, metrics) for pair in pairs]
         self.outcome = worst([comparison.outcome() for comparison in self.comparisons]) if pairs else None
-        self.sections = [Section(metric, metric is metrics[0], args) for metric in metrics]
+        self.sections = [MetricSection(metric, metric is metrics[0], args) for metric in metrics]
         self.aggregates = self.sections[0].aggregates
-        self.verdict_tables = [summaries.verdict_table(comparison, unit) for comparison in self.comparisons]
+        self.verdict_tables = [tables.verdict_table(comparison, unit) for comparison in self.comparisons]
         self.tables: dict[str, Table] = {
             **{f"returns{section.suffix}": section.means for section in self.sections},
-            "runtimes": summaries.runtime_table(groups, unit),
-            "average": summaries.average_runtime_table(groups, unit),
+            "runtimes": tables.runtime_table(groups, unit),
+            "average": tables.average_runtime_table(groups, unit),
             **{f"aggregate{section.suffix}": section.aggregate for section in self.sections},
-            "differences": summaries.difference_table(groups),
-            "left_out": summaries.merged(list(map(summaries.left_out_table, all_groups))),
-            "warnings": summaries.merged(list(map(summaries.warning_table, all_groups))),
+            "differences": tables.difference_table(groups),
+            "left_out": tables.merged(list(map(tables.left_out_table, all_groups))),
+            "warnings": tables.merged(list(map(tables.warning_table, all_groups))),
         }
 
     @property
@@ -94,9 +94,9 @@ class Report:
         """These keep its names, its layout and its definition of a run's return."""
         stem, window = self.args.output_filename, self.args.metric_last_n_average_window
         metrics = {section.suffix: section.metric for section in self.sections}
-        tables = {key: summaries.last_rows_table(each.groups, each.window(window)) for key, each in metrics.items()}
-        tables["_runtimes"] = summaries.runtime_means(self.groups, self.args.time_unit)
-        for suffix, table in tables.items():
+        by_suffix = {key: tables.last_rows_table(each.groups, each.window(window)) for key, each in metrics.items()}
+        by_suffix["_runtimes"] = tables.runtime_means(self.groups, self.args.time_unit)
+        for suffix, table in by_suffix.items():
             unnamed = Table(table.title, ["", *table.header[1:]], table.rows)
             Path(f"{stem}{suffix}.md").write_text(unnamed.markdown(), encoding="utf-8")
             Path(f"{stem}{suffix}.csv").write_text(unnamed.csv(), encoding="utf-8")
@@ -106,7 +106,7 @@ class Report:
 
     def _write_latex(self) -> None:
         """A table without rows gets no file, and loses any that an earlier report left."""
-        tables = {
+        by_suffix = {
             f"_{name}": self.tables[name] for name in ("runtimes", "average", "differences", "left_out", "warnings")
         }
         for section in self.sections:
@@ -116,18 +116,18 @@ class Report:
                 "_ranking": section.ranking,
                 "_seeds": section.seeds,
             }
-            tables |= {section.suffix + name: table for name, table in own.items()}
-        tables["_verdicts"] = summaries.all_verdicts_table(self.comparisons, self.args.time_unit)
+            by_suffix |= {section.suffix + name: table for name, table in own.items()}
+        by_suffix["_verdicts"] = tables.all_verdicts_table(self.comparisons, self.args.time_unit)
         labels = [experiment.label for experiment in self.groups] + [section.title for section in self.sections]
         formulas = {formula for label in labels for formula in formulas_in(label)}
-        for suffix, table in tables.items():
+        for suffix, table in by_suffix.items():
             path = Path(f"{self.args.output_filename}{suffix}.tex")
             if table.rows:
                 path.write_text(latex.tabular(table, formulas), encoding="utf-8")
             else:
                 path.unlink(missing_ok=True)
 
-    def _write_figures(self, section: Section) -> dict[str, str]:
+    def _write_figures(self, section: MetricSection) -> dict[str, str]:
         """Returns what the page shows, as SVG in base 64."""
         images = {}
         for name, (draw, suffix) in section.drawings().items():

@@ -7,12 +7,12 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from ..common.cli import UsageError, require
-from ..common.paths import check_stem
-from ..reading.columns import Pairs, Selection, group_by
+from ..common.output_paths import check_stem
 from ..reading.filters import Experiment, pair_up, parse_filters
-from ..reading.folders import Folders
-from ..reading.groups import Groups, Source, collect
-from ..reading.successes import SUCCESS_RATES
+from ..reading.group_by import CachedSource, Pairs, group_by
+from ..reading.local_runs import LocalRuns
+from ..reading.select_runs import Groups, Source, collect
+from ..reading.success_rates import SUCCESS_RATES
 from ..stats.tolerance import DEFAULT
 
 
@@ -32,7 +32,7 @@ def _source(args: argparse.Namespace, experiments: list[Experiment]) -> Source:
     if args.runs_dir:
         if any(experiment.user for experiment in experiments):
             print("Run folders record no user, so user= is ignored.", file=sys.stderr)
-        return Folders([Path(folder) for folder in args.runs_dir])
+        return LocalRuns([Path(folder) for folder in args.runs_dir])
     if args.offline:
         raise UsageError("--offline reads run folders: add --runs-dir")
     for experiment in experiments:
@@ -42,9 +42,9 @@ def _source(args: argparse.Namespace, experiments: list[Experiment]) -> Source:
             raise UsageError("add --runs-dir to read run folders, or start --filters with '?we=ENTITY&wpn=PROJECT'")
     require("wandb", "wandb")
     os.environ.setdefault("WANDB_ERROR_REPORTING", "false")  # or its client reports its errors to a third party
-    from ..reading.tracked import WeightsAndBiases
+    from ..reading.wandb_runs import WandbRuns
 
-    return WeightsAndBiases(args.scan_history)
+    return WandbRuns(args.scan_history)
 
 
 def _allows_empty(args: argparse.Namespace, by_default: bool) -> bool:
@@ -73,7 +73,7 @@ def rlops(args: argparse.Namespace) -> int:
         raise UsageError(f"--lower-is-better {unknown[0]} is not among the report's metrics: {', '.join(tags)}")
     if args.return_tolerance != DEFAULT and tags.keys() <= set(SUCCESS_RATES):
         raise UsageError("--return-tolerance does not hold for success rates; use --success-tolerance")
-    pairs, selection = pair_up(experiments, args.baseline), Selection(_source(args, experiments))
+    pairs, selection = pair_up(experiments, args.baseline), CachedSource(_source(args, experiments))
     if args.group_by:
         experiments, pairs = group_by(selection, experiments, pairs, args.group_by)
     if args.check and not pairs:

@@ -4,8 +4,8 @@ from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from ..reading.filters import RETURN
-from ..reading.groups import Groups
-from ..reading.successes import EVALUATION_SUCCESS, SUCCESS_RATES
+from ..reading.select_runs import Groups
+from ..reading.success_rates import EVALUATION_SUCCESS, SUCCESS_RATES
 
 LAST_TENTH, FINAL_EVALUATION = "last tenth", "final evaluation"
 

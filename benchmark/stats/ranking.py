@@ -7,22 +7,22 @@ from typing import NamedTuple
 import numpy as np
 
 from ..reading.filters import Experiment
-from .aggregate import normalised_scores
-from .intervals import RISK, Change, pool, return_change
+from .confidence_intervals import RISK, Change, pool, return_change
+from .interquartile_mean import normalised_scores
 from .metrics import Metric
 from .tolerance import DEFAULT
 
 Strata = list[np.ndarray]  # for each environment, a score for each seed
 
 
-class Place(NamedTuple):
+class Rank(NamedTuple):
     experiment: Experiment
     score: float
     interval: tuple[float, float] | None  # 95%; None where an environment has a single seed
     behind: bool  # the leader is shown to be better
 
 
-def rank(metric: Metric, window: int) -> list[Place]:
+def rank(metric: Metric, window: int) -> list[Rank]:
     """Best first. An experiment is left out if it has no usable run on an environment where another has."""
     groups = metric.groups
     rows = {row for cells in groups.values() for row, group in cells.items() if group.results}
@@ -32,7 +32,7 @@ def rank(metric: Metric, window: int) -> list[Place]:
     scores = normalised_scores(complete, window, metric.lower_is_better, metric.is_rate)
     order = sorted(scores, key=lambda experiment: -mean_score(scores[experiment]))
     return [
-        Place(e, mean_score(scores[e]), _interval(scores[e]), is_behind(scores[order[0]], scores[e], len(order)))
+        Rank(e, mean_score(scores[e]), _interval(scores[e]), is_behind(scores[order[0]], scores[e], len(order)))
         for e in order
     ]
 

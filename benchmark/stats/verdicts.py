@@ -1,4 +1,4 @@
-"""Compares a candidate's groups with its baseline's."""
+"""Decides whether a candidate is a regression, an improvement, no regression or inconclusive."""
 
 import math
 from collections.abc import Sequence
@@ -7,13 +7,13 @@ from typing import get_args
 
 import numpy as np
 
-from ..common import atari
+from ..common import atari_ids
 from ..reading.filters import Experiment
-from ..reading.groups import Group, Groups
-from ..reading.runs import Result
-from ..reading.successes import SUCCESS_RATES
-from .differences import different_budgets, different_hardware
-from .intervals import Change, Finding, Outcome, decide, rate_change, return_change, runtime_change
+from ..reading.run_scores import Result
+from ..reading.select_runs import Group, Groups
+from ..reading.success_rates import SUCCESS_RATES
+from .confidence_intervals import Change, Judgement, Outcome, decide, rate_change, return_change, runtime_change
+from .config_differences import different_budgets, different_hardware
 from .metrics import Metric
 from .tolerance import Tolerance
 
@@ -42,7 +42,7 @@ class Verdict:
     notes: list[str] = field(default_factory=list)
     lower_is_better: bool = False
 
-    def take(self, finding: Finding) -> None:
+    def take(self, finding: Judgement) -> None:
         mean, margin = finding.change.mean, finding.change.margin
         self.verdict, self.confidence = finding.outcome, finding.confidence
         if self.metric == "runtime":
@@ -129,7 +129,7 @@ def _measure(verdict: Verdict, baseline: Group, candidate: Group, tolerance: Tol
     obstacles = [
         "one seed gives no interval" if min(len(old), len(new)) < 2 else "",
         "sticky against non-sticky actions"
-        if atari.is_sticky(baseline.env_id) != atari.is_sticky(candidate.env_id)
+        if atari_ids.is_sticky(baseline.env_id) != atari_ids.is_sticky(candidate.env_id)
         else "",
         "EnvPool's game against ALE's" if len(_in_envpool(baseline) | _in_envpool(candidate)) > 1 else "",
         f"both filters select the same {len(shared)} of the runs" if shared else "",
@@ -149,9 +149,9 @@ def _measure(verdict: Verdict, baseline: Group, candidate: Group, tolerance: Tol
 def _in_envpool(group: Group) -> set[bool]:
     """For each run, whether it played EnvPool's Atari. W&B tells a lone script of ours only by its `runs_dir`."""
     return {
-        atari.is_envpools(group.env_id)
+        atari_ids.is_envpools(group.env_id)
         if run.ours or "runs_dir" in run.config
-        else atari.is_envpools_spelling(str(run.config.get("env_id")))
+        else atari_ids.is_envpools_spelling(str(run.config.get("env_id")))
         for run in (result.run for result in group.results)
     }
 

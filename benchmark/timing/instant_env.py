@@ -9,7 +9,7 @@ from gymnasium.vector import AutoresetMode, VectorEnv
 LENGTH = 50  # steps in an episode; a different part of the environments ends at each
 
 
-class Instant(VectorEnv):
+class InstantVectorEnv(VectorEnv):
     metadata = {"autoreset_mode": AutoresetMode.NEXT_STEP}  # noqa: RUF012
 
     def __init__(self, num_envs: int) -> None:
@@ -27,4 +27,4 @@ class Instant(VectorEnv):
         return self.observations, self.rewards, self.endings[self.steps % (LENGTH + 1)], self.never, {}
 
 
-gym.register("Instant-v0", vector_entry_point=Instant)  # type: ignore[arg-type]
+gym.register("Instant-v0", vector_entry_point=InstantVectorEnv)  # type: ignore[arg-type]

@@ -12,9 +12,9 @@ import numpy as np
 from gymnasium.spaces import Box, Discrete
 
 from ..common.cli import require
-from ..common.tables import Table
-from .overhead import cost_of_a_step
-from .turns import Trainer, describe_race, race
+from ..common.table_formats import Table
+from .runtime_overhead import cost_of_a_step
+from .take_turns import Trainer, describe_race, race
 
 TASKS = {"dqn_jax": "CartPole-v1", "dqn_atari_jax": "Breakout-v5", "sac_continuous": "HalfCheetah-v5"}
 NUM_ENVS = (1, 8, 64)

@@ -1,4 +1,4 @@
-"""A whole study: the defaults as a yardstick, the search, and the verdict on its winner."""
+"""Runs a whole search: the defaults as a reference, the trials, and the verdict on the winner."""
 
 import argparse
 import re
@@ -8,16 +8,16 @@ from dataclasses import replace
 
 from ..common import git
 from ..common.cli import UsageError, require
-from ..common.paths import check_folder
-from ..launch import grid, script_help
+from ..common.output_paths import check_folder
+from ..launch import grid, script_flags
 from ..launch.command import Command
 from ..launch.jobs import Job, Point
+from ..launch.local_workers import run_here
 from ..launch.sweep import make_jobs, unfinished
-from ..launch.workers import run_here
-from ..reading.runs import Result, UnreadableRun
+from ..reading.run_scores import Result, UnreadableRun
 from ..reports import rlops
-from .confirm import confirm
-from .scores import Scale, result_of
+from .confirm_winner import confirm
+from .objective import ReturnRange, result_of
 
 
 def _jobs(args: argparse.Namespace, command: Command, tag: str, fresh: bool = False) -> list[Job]:
@@ -40,14 +40,14 @@ def _shown(flag: str, text: str) -> str:
     return text if hidden == values else ",".join(hidden)
 
 
-def _scales(jobs: Sequence[Job]) -> dict[str, Scale]:
+def _scales(jobs: Sequence[Job]) -> dict[str, ReturnRange]:
     results: dict[str, list[Result]] = {}
     for job in jobs:
         try:
             results.setdefault(job.env_id, []).append(result_of(job))
         except UnreadableRun as error:
             raise UsageError(f"scores are measured from --command as it stands, but {job.name}: {error}") from None
-    return {env_id: Scale.of(found) for env_id, found in results.items()}
+    return {env_id: ReturnRange.of(found) for env_id, found in results.items()}
 
 
 def _study_name(args: argparse.Namespace, command: Command) -> str:
@@ -59,34 +59,34 @@ def _study_name(args: argparse.Namespace, command: Command) -> str:
 
 def tune(args: argparse.Namespace) -> int:
     require("tune", "optuna")
-    from . import search, store
-    from .space import parse_space, point_of
+    from . import run_trials, study_storage
+    from .search_space import parse_space, point_of
 
     rlops.check_output(args)
     command = Command.parse(args.command)
     entries = grid.parse_entries("--space", args.space, "learning-rate=log:1e-4:1e-2")
     typed = {flag: grid.hidden_values(flag, grid.split_values(text)) for flag, text in entries.items()}
-    space = parse_space(entries, script_help.flags_of(command))
+    space = parse_space(entries, script_flags.flags_of(command))
     baseline = Command.parse(args.baseline_command, "--baseline-command") if args.baseline_command else command
     name, workers = _study_name(args, command), args.workers or 1
     yardstick = _jobs(args, command, f"{name}-yardstick")
     args.runs_dir = yardstick[0].runs_dir
     defaults = _jobs(args, baseline, f"{name}-defaults", fresh=True)
     check_folder("--runs-dir", args.runs_dir)
-    script_help.check_flags(command, space)
+    script_flags.check_flags(command, space)
     if baseline != command:
-        script_help.check_flags(baseline, ())
+        script_flags.check_flags(baseline, ())
     definition = {
         "--command": shlex.join([command.script.name, *command.flags]),
         "text of the script": yardstick[0].script_digest,
         "--env-ids, --num-seeds or --start-seed": [[job.env_id, job.seed] for job in yardstick],
         "--space": {flag: _shown(flag, text) for flag, text in entries.items()},
     }
-    with store.opened(path := args.runs_dir / f"{name}.db", name, args.start_seed, args.prune) as stored:
+    with study_storage.opened(path := args.runs_dir / f"{name}.db", name, args.start_seed, args.prune) as stored:
         stored.hold_to(definition)
         for trial in stored.study.trials:  # A flag keeps its kind of range, which version 0.1 chose otherwise.
             space |= trial.distributions
-        print(f"Study {name}, in {store.url(path)}")
+        print(f"Study {name}, in {study_storage.url(path)}")
         if not stored.study.user_attrs["scales"]:
             print("The command as it stands is the yardstick, and scores 0")
             if signal_number := run_here(unfinished(yardstick), workers):
@@ -94,16 +94,16 @@ def tune(args: argparse.Namespace) -> int:
             stored.study.set_user_attr("scales", _scales(yardstick))
             for job in yardstick:
                 stored.note_modules(job.modules)
-        scales = {env_id: Scale(*scale) for env_id, scale in stored.study.user_attrs["scales"].items()}
+        scales = {env_id: ReturnRange(*scale) for env_id, scale in stored.study.user_attrs["scales"].items()}
         print("Yardstick:", ", ".join(f"{scale.zero:.6g} on {env_id}" for env_id, scale in scales.items()))
-        if code := search.search(
+        if code := run_trials.search(
             stored, space, lambda point: _moved(yardstick, point, f"{name}-trial", typed), scales, args.trials, workers
         ):
             return code
-        if not (best := search.best_trial(stored.study)):
+        if not (best := run_trials.best_trial(stored.study)):
             raise UsageError("no trial finished all its runs; narrow --space, or raise --trials")
     point = point_of(space, best.params)
-    print(f"Best: {search.describe(best, space)}")
+    print(f"Best: {run_trials.describe(best, space)}")
     if args.confirm_seeds:
         tag = f"{name}-winner-{best.number}"
         code = confirm(defaults, _moved(_jobs(args, command, tag, fresh=True), point, tag, typed), args)

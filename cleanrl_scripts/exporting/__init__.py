@@ -1,13 +1,4 @@
-"""The parts of `export_onnx`. `export` is the way in.
-
-origin       which script made a model, and whether it may be imported
-opening      the model's policy and environment, under that script
-policy       the graph around the script's `play`: normalisation, masks, joint actions and bounds
-from_torch   `play` as ONNX nodes, for each framework
-from_jax
-nodes        a graph that is being written
-checking     whether the graph acts as the policy does
-"""
+"""Exports a model to ONNX, for the command `export_onnx`. `export.py` calls the other modules."""
 
 import os
 

@@ -6,12 +6,12 @@ from pathlib import Path
 
 from ..runtime.errors import BadInput, explaining
 from ..runtime.flags.secrets import scrub_error
-from .checking import check_actions, check_bounds, play
-from .opening import Opener, Request
-from .policy import policy_model
+from .load_model import ExportRequest, ModelLoader
+from .onnx_checker import check_actions, check_bounds, play
+from .policy_graph import policy_model
 
 
-def export(request: Request) -> dict[str, str]:
+def export(request: ExportRequest) -> dict[str, str]:
     """Returns a description of each input and of the output. Every error leaves without its secrets."""
     output = request.output
     if output.is_dir() or not output.parent.is_dir() or output.suffix != ".onnx":
@@ -20,11 +20,11 @@ def export(request: Request) -> dict[str, str]:
     try:
         with ExitStack() as stack:
             stack.callback(os.chdir, Path.cwd())  # an environment may leave it
-            opened = Opener(request, stack, texts).open()
-            check_bounds(opened.policy)
-            steps = play(opened.env, opened.policy)
-            model, facts = policy_model(opened)
-            check_actions(model, steps, opened.policy)
+            loaded = ModelLoader(request, stack, texts).open()
+            check_bounds(loaded.policy)
+            steps = play(loaded.env, loaded.policy)
+            model, facts = policy_model(loaded)
+            check_actions(model, steps, loaded.policy)
     except BaseException as error:
         scrub_error(error, texts)
         raise

@@ -1,4 +1,4 @@
-"""A JAX script's `play` as ONNX nodes, one traced primitive at a time.
+"""Converts a JAX script's `play` to ONNX nodes, one traced primitive at a time.
 
 It knows the primitives of dense layers, convolutions, normalisation and the usual activations, and refuses any other
 by name. jax2onnx would know more, but it needs flax.nnx, which does not import with JAX 0.12.
@@ -14,7 +14,7 @@ import numpy as np
 from jax.extend.core import Literal
 
 from ..runtime.errors import BadInput
-from .nodes import Graph
+from .graph_builder import Graph
 
 Value = str | np.ndarray  # the name of a node's output, or a constant
 SAME_NAME = "abs add and cos div erf exp log max min mul neg not or pow sign sin sqrt sub tanh"

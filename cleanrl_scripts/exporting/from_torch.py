@@ -1,4 +1,4 @@
-"""A torch script's `play` as ONNX nodes, by torch's exporter."""
+"""Converts a torch script's `play` to ONNX nodes, with torch's exporter."""
 
 import logging
 import warnings
@@ -10,10 +10,10 @@ import torch
 from onnx_ir.passes.common import ClearMetadataAndDocStringPass
 
 from ..runtime.errors import BadInput
-from .nodes import OPSET, Graph
+from .graph_builder import OPSET, Graph
 
 
-class Player(torch.nn.Module):
+class PolicyModule(torch.nn.Module):
     """The exporter takes a module, and an agent is none."""
 
     def __init__(self, play: Callable, agent: Any) -> None:
@@ -38,7 +38,7 @@ def add_play(graph: Graph, examples: Mapping[str, np.ndarray], play: Callable, a
     try:
         with torch.no_grad(), warnings.catch_warnings(action="ignore", category=FutureWarning):
             program = torch.onnx.export(
-                Player(play, agent).eval(),
+                PolicyModule(play, agent).eval(),
                 ([torch.from_numpy(example) for example in examples.values()],),
                 dynamic_shapes=([{0: torch.export.Dim.AUTO} for _ in examples],),
                 opset_version=OPSET,

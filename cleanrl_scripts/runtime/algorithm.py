@@ -1,4 +1,4 @@
-"""A script's declaration, checked, with its framework and its text."""
+"""Checks what a script's `declare()` returns, and holds it with the script's framework and source text."""
 
 import shlex
 import sys
@@ -11,7 +11,7 @@ import gymnasium as gym
 import numpy as np
 
 from .declaration import VERSION, Declaration, Demonstrated, Images
-from .flags.groups import Flags, RunFlags
+from .flags.definitions import Flags, RunFlags
 from .frameworks.base import Framework
 
 # The flags that the runtime reads from a script's `Args`: always, and for each thing that it may declare.

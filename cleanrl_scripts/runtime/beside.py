@@ -1,4 +1,4 @@
-"""A script that lies beside this folder runs this file, so that `cleanrl_scripts.runtime` is this folder.
+"""Makes a script import the runtime that lies beside it, before any installed one. Scripts run this file.
 
 That holds whatever the folder above is named, and whichever release is installed. A program that has imported the
 package already keeps the one that it has.

@@ -1,4 +1,4 @@
-"""What a script hands to the runtime. The runtime knows nothing else about it.
+"""The keys of a script's `declare()`, which is all that the runtime knows about the script.
 
 A declaration is a plain dictionary, so that a script can also read it when it runs alone. Version 1 is public: a
 run's folder holds a copy of its script, which must go on resuming that run under later runtimes.

@@ -1,4 +1,4 @@
-"""Messages and exits."""
+"""Error types, exit codes, and printing that survives a closed terminal."""
 
 import os
 import sys

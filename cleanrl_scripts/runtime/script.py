@@ -1,4 +1,4 @@
-"""The way into the runtime. A script imports only from here, so these names are public."""
+"""The names that a script imports from the runtime. They are public."""
 
 from collections.abc import Callable, Collection
 from dataclasses import replace
@@ -10,7 +10,8 @@ import gymnasium as gym
 from .algorithm import Algorithm, checked
 from .declaration import Declaration
 from .environments.making import Environments
-from .flags.groups import (
+from .flags.command_line import parse_command_line
+from .flags.definitions import (
     Flags,
     FlatJaxFlags,
     FlatTorchFlags,
@@ -20,13 +21,12 @@ from .flags.groups import (
     ReplayPixelJaxFlags,
     ReplayPixelTorchFlags,
 )
-from .flags.parsing import parse_command_line
 from .frameworks.base import Framework
-from .policies.loading import policy_from
+from .policies.load_policy import policy_from
 from .policies.policy import Policy
-from .storage.files import read_model
-from .storage.source import read_source
-from .training.commands import run_script
+from .storage.model_files import read_model
+from .storage.script_fingerprints import read_source
+from .training.main import run_script
 
 __all__ = [
     "Declaration",
@@ -43,10 +43,10 @@ __all__ = [
 
 def load_framework(name: str) -> Framework:
     if name == "jax":
-        from .frameworks.on_jax import Jax
+        from .frameworks.jax_backend import Jax
 
         return Jax()
-    from .frameworks.on_torch import Torch
+    from .frameworks.torch_backend import Torch
 
     return Torch()
 

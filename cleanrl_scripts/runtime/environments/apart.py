@@ -27,7 +27,7 @@ import psutil
 from gymnasium.envs.registration import EnvSpec
 
 from ..errors import explaining
-from ..flags.groups import Flags
+from ..flags.definitions import Flags
 from .seeding import seed_globals
 from .workers import SendableInfo, WorkerDied, kill_children, kill_tree
 

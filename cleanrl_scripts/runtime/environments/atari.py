@@ -13,8 +13,8 @@ import gymnasium as gym
 import numpy as np
 
 from ..errors import BadInput, explaining
-from ..flags.groups import Flags
-from ..flags.values import with_settings
+from ..flags.config import with_settings
+from ..flags.definitions import Flags
 
 OUR_SETTINGS = {"continuous", "episodic_life", "life_loss_info"}  # of ALE's; the algorithm relies on their defaults
 

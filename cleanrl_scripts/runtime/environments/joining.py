@@ -12,8 +12,8 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from ..flags.groups import Flags
-from ..memory import check_memory
+from ..flags.definitions import Flags
+from ..memory_limit import check_memory
 from .images import LossWatch
 from .notes import Notes, success_in
 from .scores import OWN_RETURN

@@ -8,7 +8,7 @@ import gymnasium as gym
 
 from ..algorithm import Algorithm
 from ..errors import BadInput
-from ..flags.groups import Flags
+from ..flags.definitions import Flags
 from .actions import joint_space
 from .apart import EnvApart
 from .atari import AtariGame, making_atari

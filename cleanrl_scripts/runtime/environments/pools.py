@@ -11,7 +11,7 @@ from gymnasium.vector import AutoresetMode
 from gymnasium.vector.utils import batch_space
 
 from ..errors import BadInput, explaining
-from ..flags.groups import Flags
+from ..flags.definitions import Flags
 from .autoreset import Simulator
 from .joining import Joined
 from .notes import Notes

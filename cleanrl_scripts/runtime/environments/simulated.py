@@ -9,7 +9,7 @@ import numpy as np
 from gymnasium.vector import AutoresetMode
 from gymnasium.vector.utils import batch_space
 
-from ..flags.groups import Flags
+from ..flags.definitions import Flags
 from .actions import choices_of, from_joint, joint_space
 from .arrays import each_part, to_numpy
 from .autoreset import attribute_of

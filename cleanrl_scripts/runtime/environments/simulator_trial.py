@@ -8,7 +8,7 @@ import gymnasium as gym
 import numpy as np
 
 from ..errors import BadInput
-from ..flags.groups import Flags
+from ..flags.definitions import Flags
 from .arrays import each_part
 from .making import Environments
 from .seeding import first_seed

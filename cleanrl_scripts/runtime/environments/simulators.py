@@ -13,7 +13,7 @@ from gymnasium.envs.registration import EnvSpec, find_highest_version, get_env_i
 from gymnasium.utils.env_checker import data_equivalence
 
 from ..errors import BadInput
-from ..flags.groups import Flags
+from ..flags.definitions import Flags
 from ..flags.ranges import split_wrapper
 from .autoreset import Simulator
 from .pools import OUR_SETTINGS, make_pool, settings_of

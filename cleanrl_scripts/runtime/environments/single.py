@@ -11,8 +11,8 @@ from typing import Any
 import gymnasium as gym
 
 from ..errors import BadInput
-from ..flags.groups import Flags
-from ..flags.values import with_settings
+from ..flags.config import with_settings
+from ..flags.definitions import Flags
 from .actions import JOINT_LIMIT, JointActions, choices_of
 from .atari import is_atari_id, is_single_game
 from .guard import guarded, layers_of, with_api_guard

@@ -14,7 +14,7 @@ from gymnasium.utils.env_checker import data_equivalence
 
 from ..algorithm import Algorithm
 from ..errors import BadInput, say, warn
-from ..flags.groups import Flags
+from ..flags.definitions import Flags
 from .actions import choices_of, from_joint
 from .guard import layers_of
 from .images import NATURE_SIDE, size_of

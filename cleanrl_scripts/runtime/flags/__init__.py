@@ -1,1 +1,1 @@
-"""The flags: those that the runtime adds, their ranges, their secrets, and the command line."""
+"""Command-line flags: those that the runtime adds, their parsing, their ranges and their secrets."""

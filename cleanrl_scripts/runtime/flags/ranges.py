@@ -1,4 +1,4 @@
-"""The ranges of flags, and the check that holds each flag to its own."""
+"""Checks the type and the range of each flag's value."""
 
 import itertools
 import json
@@ -10,7 +10,7 @@ from numbers import Real
 from typing import Annotated, Any, Literal, get_args, get_origin, get_type_hints
 
 from ..errors import BadInput, as_flag, explaining
-from .groups import Flags
+from .definitions import Flags
 from .secrets import without_secrets
 
 Range = tuple[float, float]  # the least and the greatest value; a value must also be finite

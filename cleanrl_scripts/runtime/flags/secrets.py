@@ -1,4 +1,4 @@
-"""Secrets among an environment's or a wrapper's arguments. They reach the environment, and no file or message.
+"""Finds passwords and keys in --env-kwargs and --wrappers, and keeps them out of files and messages.
 
 A flag's text is a JSON object (--env-kwargs) or MODULE:NAME=OBJECT (--wrappers).
 """

@@ -1,4 +1,4 @@
-"""What the runtime needs from a framework."""
+"""The interface that the runtime needs from torch and from JAX."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack
@@ -6,7 +6,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from ..flags.groups import Flags
+from ..flags.definitions import Flags
 
 Arrays = dict[str, np.ndarray]
 

@@ -1,1 +1,1 @@
-"""From an agent or a model file to a policy, and playing episodes with it."""
+"""Turns an agent or a model file into a policy that takes the environment's own observations."""

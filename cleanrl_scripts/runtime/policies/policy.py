@@ -1,4 +1,4 @@
-"""An agent without its exploration, as `action = policy(observation)`."""
+"""The object that `load_policy` returns, which is called as `action = policy(observation)`."""
 
 from typing import Any
 
@@ -14,9 +14,9 @@ from ..environments.making import Spaces
 from ..environments.masks import joint_mask, offered_mask
 from ..environments.spaces import leaves_of
 from ..environments.vectors import History
-from ..flags.groups import Flags
-from .normalizing import Normalizer
-from .playing import Player
+from ..flags.definitions import Flags
+from .normalize_observations import Normalizer
+from .predict import Predictor
 
 
 def batch_size_of(space: gym.Space, observation: Any) -> int | None:
@@ -81,12 +81,12 @@ class Policy:
         self.is_masked = bool(args.action_masks)
         self.adds_mask = self.is_masked and not as_trained
         self.history = History(1 if algorithm.images or as_trained else args.frame_stack)
-        self.player = Player(algorithm, agent)
+        self.predictor = Predictor(algorithm, agent)
 
     def reset(self, mask: Any = None) -> None:
         """Forget the episode so far: in every environment, or in those of a batch where `mask` is true."""
         self.history.reset(mask)
-        self.player.reset(mask)
+        self.predictor.reset(mask)
 
     def __call__(self, observation: Any, action_mask: Any = None) -> Any:
         """A batch of torch's or JAX's is answered in kind, on its device, as a vectorized simulator needs."""
@@ -133,7 +133,7 @@ class Policy:
             inputs = np.concatenate([inputs, np.array(flags)], 1, dtype=np.float32)
         if self.normalizer:
             inputs = self.normalizer(inputs)
-        actions = self.player(inputs, size)
+        actions = self.predictor(inputs, size)
         if self.algorithm.to_env_actions:
             return self.algorithm.to_env_actions(actions, self.action_space)
         return actions if self.algorithm.actions == "continuous" else from_joint(actions, self.action_space)

@@ -1,1 +1,1 @@
-"""A run's folder and the files in it: what they hold, writing them safely, and reading them back."""
+"""A run's folder and its files: what they hold, writing them safely, and reading them back."""

@@ -1,4 +1,4 @@
-"""Writing a checkpoint of the agent, the buffer and the statistics of observations, and loading it."""
+"""Saves and loads a checkpoint: the agent, the replay buffer and the statistics of observations."""
 
 import json
 from collections.abc import Mapping
@@ -9,13 +9,13 @@ import numpy as np
 
 from ..algorithm import Algorithm
 from ..errors import BadInput, warn
-from ..flags.groups import Flags
-from .files import check_fit
-from .folder import replacing
+from ..flags.definitions import Flags
 from .headers import stored_args
-from .opening import check_resumable
-from .restoring import is_blank, restore
-from .snapshots import Layout, Snapshot
+from .load_state import is_blank, restore
+from .model_files import check_fit
+from .run_folder import replacing
+from .save_state import Layout, Snapshot
+from .stored_flags import check_resumable
 
 
 class Learner:

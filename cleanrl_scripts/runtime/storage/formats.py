@@ -1,4 +1,4 @@
-"""The names and the format of a run's files, and what files of earlier formats leave unsaid."""
+"""The names and the format version of a run's files, and defaults for flags that older files lack."""
 
 from collections.abc import Mapping
 from typing import Any

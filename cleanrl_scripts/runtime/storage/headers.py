@@ -1,4 +1,4 @@
-"""The header that run.json, a model and a checkpoint share: making it, and reading its flags back."""
+"""Makes and reads the header, the metadata that run.json, a model and a checkpoint share."""
 
 import json
 import re
@@ -10,11 +10,11 @@ import pydantic
 from ..algorithm import Algorithm
 from ..environments.making import Spaces
 from ..errors import BadInput, as_flag, warn
-from ..flags.groups import Flags, ReplayFlatTorchFlags, ReplayPixelTorchFlags
-from ..flags.values import ONE_CALL_ONLY, config_of, default_flags, to_json
+from ..flags.config import ONE_CALL_ONLY, config_of, default_flags, to_json
+from ..flags.definitions import Flags, ReplayFlatTorchFlags, ReplayPixelTorchFlags
 from .formats import FORMAT, as_made
-from .source import digest_of, fingerprint_of, lineage_of, stored_source
-from .trust import signature
+from .script_fingerprints import digest_of, fingerprint_of, lineage_of, stored_source
+from .signatures import signature
 
 Header = dict[str, Any]
 RUNTIME_FLAGS = {field.name for kind in (ReplayFlatTorchFlags, ReplayPixelTorchFlags) for field in fields(kind)}

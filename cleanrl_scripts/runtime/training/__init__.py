@@ -1,1 +1,1 @@
-"""One call of `main`, from its flags to its last file."""
+"""One call of a script's `main`, from its flags to its last file."""

@@ -1,4 +1,4 @@
-"""The `run` that an algorithm's loop talks to: it counts steps, logs, checks numbers and saves."""
+"""The `run` that a script's `train` is given: it counts steps, logs metrics and saves checkpoints."""
 
 import math
 import time
@@ -12,23 +12,23 @@ import numpy as np
 from ..environments.notes import Notes
 from ..environments.seeding import keeping_random_state
 from ..errors import fail, warn
-from ..flags.groups import Flags
-from ..policies.proof import Prover
+from ..flags.definitions import Flags
+from ..loggers.progress_bar import ProgressBar
+from ..loggers.tensorboard_logger import Row, TensorBoardLogger, rows_of
+from ..loggers.wandb_logger import WandbLogger
+from ..policies.network_checker import NetworkChecker
 from ..storage.checkpoints import Learner
-from ..storage.files import write_model
-from ..storage.folder import write_record
 from ..storage.formats import CHECKPOINT, LEARNER, MODEL
-from .events import Events, Row
-from .progress import Progress
-from .signals import Signals
-from .tracking import Tracker
+from ..storage.model_files import write_model
+from ..storage.run_folder import write_record
+from .signals import SignalHandler
 
 COUNTERS = ("global_step", "visited", "horizon", "updates", "target_updates", "runtime_s")
 LOG_PERIOD = 1_000  # steps between logs of the losses
 FAR_FROM_ONE = 1_000
 
 
-class LostEvents(OSError):
+class EventFileError(OSError):
     """The event file has stopped taking events. The run is whole, and can be saved."""
 
 
@@ -36,11 +36,11 @@ class Run:
     """After a resume it holds the old counters and generator."""
 
     folder: Path
-    progress: Progress
-    signals: Signals
+    progress: ProgressBar
+    signals: SignalHandler
 
-    def __init__(self, args: Flags, header: dict[str, Any], learner: Learner, prover: Prover) -> None:
-        self.args, self.header, self.learner, self.prover = args, header, learner, prover
+    def __init__(self, args: Flags, header: dict[str, Any], learner: Learner, checker: NetworkChecker) -> None:
+        self.args, self.header, self.learner, self.checker = args, header, learner, checker
         # What a script's loop may use:
         self.rng = np.random.default_rng(args.seed)
         self.global_step = self.updates = self.target_updates = 0
@@ -58,22 +58,22 @@ class Run:
         self.record: dict[str, Any] = {}
         self.evaluation: Callable[[], bool] | None = None  # says whether the goal is reached
         self.evaluated = 0  # the step of the last one
-        self.minds_scale = not learner.algorithm.images and not learner.normalizer
+        self.checks_scale = not learner.algorithm.images and not learner.normalizer
         self.stored_rng: dict[str, Any] | None = None  # a checkpoint's, until the loop has started
         self.unlogged: list[Row] = []  # what a checkpoint has carried over from an event file that failed
-        self.events, self.tracker = Events(), Tracker()
+        self.events, self.wandb_logger = TensorBoardLogger(), WandbLogger()
 
     def start(self, stack: ExitStack) -> None:
         self.save_record("running")
         self.events.open(self.folder, self.global_step + 1, self.unlogged, stack)
-        self.tracker.name_after(self.folder)
-        self.progress = Progress(self.args.total_timesteps, self.visited)
+        self.wandb_logger.name_after(self.folder)
+        self.progress = ProgressBar(self.args.total_timesteps, self.visited)
         self.logged_step, self.saved_at = self.global_step, time.monotonic()
         self.clock_zero = time.monotonic() - self.runtime_s
 
     def log(self, step: int, values: dict[str, float]) -> None:
         self.events.log(step, {tag: float(value) for tag, value in values.items()})
-        self.tracker.log(step, values)
+        self.wandb_logger.log(step, values)
 
     def advance(self, rewards: np.ndarray, ended: np.ndarray, *observations: np.ndarray) -> range:
         """Count one vector step and log its episodes. Returns the step numbers that the learner has to visit."""
@@ -85,7 +85,7 @@ class Run:
         resets = np.count_nonzero(self.idle)
         if self.learner.normalizer and resets < len(rewards):
             self.learner.normalizer.see(observations[0][~self.idle] if resets else observations[0])
-        elif self.minds_scale and observations:
+        elif self.checks_scale and observations:
             self.check_scale(observations[0])
         self.returns += rewards
         self.lengths += 1
@@ -107,8 +107,10 @@ class Run:
         self.reports_success = self.reports_success or not np.isnan(successes).all()
         if self.reports_success:  # some environments give the key only when they succeed
             columns["charts/success_rate"] = np.nan_to_num(successes)
-        self.events.log_columns(steps, columns)
-        self.tracker.log_columns(steps, columns)
+        rows = rows_of(steps, columns)
+        self.events.log_rows(rows)
+        for step, values in rows:
+            self.wandb_logger.log(step, values)
         self.progress.add_episodes(returns)
         self.returns[envs] = self.lengths[envs] = 0
         self.notes.own_returns[envs] = self.notes.successes[envs] = np.nan
@@ -141,11 +143,11 @@ class Run:
 
     def check_events(self) -> None:
         if self.events.error:
-            raise LostEvents(f"cannot write {self.events.path} ({self.events.error}); make room, then --resume")
+            raise EventFileError(f"cannot write {self.events.path} ({self.events.error}); make room, then --resume")
 
     def check_scale(self, observations: np.ndarray) -> None:
         largest = float(np.abs(observations).max())
-        self.minds_scale = self.global_step < 100 * len(observations) and largest <= FAR_FROM_ONE
+        self.checks_scale = self.global_step < 100 * len(observations) and largest <= FAR_FROM_ONE
         if largest > FAR_FROM_ONE:
             warn(f"a feature is {largest:.3g} in size, and networks learn best near 1; try --normalize-observations")
 
@@ -174,7 +176,7 @@ class Run:
         if self.learner.has_diverged():
             fail(f"non-finite loss or gradient after step {self.global_step}", 1)
         with keeping_random_state():
-            return self.header | {"proof": self.prover.proof()}
+            return self.header | {"proof": self.checker.proof()}
 
     def save_model(self, name: str, header: dict[str, Any]) -> None:
         learner = self.learner
@@ -200,7 +202,7 @@ class Run:
                 self.save_model(MODEL, header)
         self.saved_at = time.monotonic()
 
-    def take_over(self, state: dict[str, Any]) -> None:
+    def load_state(self, state: dict[str, Any]) -> None:
         """Go on from a checkpoint's stored state."""
         vars(self).update({name: state["counters"][name] for name in COUNTERS})
         self.evaluated = state.get("evaluated", 0)

@@ -1,4 +1,4 @@
-"""Stopping on SIGINT, SIGTERM and SIGHUP, even while an environment hangs."""
+"""Handles SIGINT, SIGTERM and SIGHUP, even while an environment hangs."""
 
 import os
 import signal
@@ -13,7 +13,7 @@ from ..errors import say
 PATIENCE_S = 1.0  # how long an environment may take, after a signal, before it counts as hanging
 
 
-class Signals:
+class SignalHandler:
     """A first signal stops the run at its next `poll`. A second gives up on an environment that does not return.
 
     Python runs a handler only once the main thread leaves compiled code, so a thread of ours hears signals too. If

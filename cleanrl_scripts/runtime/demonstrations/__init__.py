@@ -1,0 +1,1 @@
+"""--demonstrations: learning from a Minari data set beside the replay buffer."""

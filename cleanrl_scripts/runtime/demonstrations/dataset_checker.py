@@ -1,0 +1,102 @@
+"""Checks that a data set was recorded in the run's environment, with the same spaces and wrappers."""
+
+import json
+from collections.abc import Callable
+from contextlib import closing
+from dataclasses import asdict
+from functools import partial
+from typing import Any, NamedTuple, Self
+
+import gymnasium as gym
+
+from ..environments.apart import EnvApart
+from ..environments.making import Environments, Spaces
+from ..environments.simulators import spec_of
+from ..environments.trial import Trial
+from ..errors import BadInput, warn
+from ..flags.config import to_json
+from ..flags.definitions import Flags
+from ..flags.ranges import split_wrapper
+from ..flags.secrets import without_secrets
+from .minari_dataset import Dataset
+
+Spec = dict[str, Any]  # an EnvSpec as plain values
+ONLY_WATCHING = {"DataCollector", "HumanRendering", "RecordEpisodeStatistics", "RecordVideo", "RenderCollection"}
+DRIFTING = {"NormalizeReward"}  # what it makes of a reward depends on all rewards before
+
+
+class WrapperSpec(NamedTuple):
+    name: str
+    arguments: dict[str, Any]  # only some wrappers record theirs
+
+    def __str__(self) -> str:
+        return without_secrets(f"{self.name}={json.dumps(self.arguments)}") if self.arguments else self.name
+
+    def agrees_with(self, other: Self) -> bool:
+        known = self.arguments.keys() & other.arguments.keys()
+        return self.name == other.name and all(self.arguments[key] == other.arguments[key] for key in known)
+
+
+class ReturnSpecOnReset(gym.Wrapper):
+    """Answers a reset with its spec, which is a way to ask one that is in another process."""
+
+    def __init__(self, make: Callable[[Flags], gym.Env], args: Flags) -> None:
+        super().__init__(make(args))
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> Any:
+        spec = self.env.spec
+        return spec and to_json(asdict(spec)), {}
+
+
+def spec_in_flags(args: Flags) -> Spec:
+    wrappers = [{"name": name, "kwargs": arguments} for _, name, arguments in map(split_wrapper, args.wrappers)]
+    registered = spec_of(args)
+    settings = to_json(registered.kwargs if registered else {}) | json.loads(args.env_kwargs)
+    return {"id": registered.id if registered else args.env_id, "kwargs": settings, "additional_wrappers": wrappers}
+
+
+def own_spec(environments: Environments, trial: Trial) -> Spec:
+    """From an instance where there can be one, since a script's own `make_env` may add wrappers."""
+    args, make = trial.args, partial(ReturnSpecOnReset, environments.maker.checked)
+    if environments.is_simulated(args):
+        return spec_in_flags(args)
+    may_disturb = trial.may_share and args.num_envs == 1 and not args.async_envs  # the trial had no second instance
+    with closing(EnvApart(make, args) if may_disturb else make(args)) as env:
+        return env.reset(seed=0)[0] or spec_in_flags(args)
+
+
+def wrappers_in(spec: Spec) -> list[WrapperSpec]:
+    listed = [each for each in spec.get("additional_wrappers") or [] if each["name"] not in ONLY_WATCHING]
+    return [WrapperSpec(each["name"], each["kwargs"] or {}) for each in listed]
+
+
+def named(wrappers: list[WrapperSpec]) -> str:
+    return " ".join(map(str, wrappers)) or "no wrapper"
+
+
+def check_same_spaces(dataset: Dataset, spaces: Spaces) -> None:
+    theirs = Spaces(dataset.observation_space, dataset.action_space)
+    if theirs != spaces:
+        both = f"\n  the data set:    {theirs}\n  the environment: {spaces}"
+        raise BadInput(f"{dataset.problem}: its spaces differ{both}")
+
+
+def check_same_task(dataset: Dataset, ours: Spec) -> None:
+    theirs, wrappers = dataset.env_spec, wrappers_in(ours)
+    if drifting := DRIFTING & {wrapper.name for wrapper in wrappers}:
+        raise BadInput(f"{dataset.problem}: {min(drifting)} would give the run's rewards another scale; drop it")
+    if theirs is None:
+        if wrappers:
+            problem = "the data set does not say what it was recorded in"
+            warn(f"{problem}; it is used as it is, so it must have been recorded through {named(wrappers)}")
+        return
+    recorded = wrappers_in(theirs)
+    if len(recorded) != len(wrappers) or not all(map(WrapperSpec.agrees_with, recorded, wrappers)):
+        problem = f"it was recorded through {named(recorded)}, and the run has {named(wrappers)}"
+        raise BadInput(f"{dataset.problem}: {problem}; its steps are used as they are, so make the two agree")
+    settings = [spec.get("kwargs") or {} for spec in (theirs, ours)]
+    names = sorted((settings[0].keys() | settings[1].keys()) - {"render_mode"})
+    changed = [name for name in names if settings[0].get(name) != settings[1].get(name)]
+    if changed or theirs["id"] != ours["id"]:
+        place = theirs["id"] + (f" with another {', '.join(changed)}" if changed else "")
+        warn(f"the demonstrations were recorded in {place}; their rewards and transitions are used as they are")

@@ -1,0 +1,1 @@
+"""Evaluates a policy, and records or renders its episodes."""

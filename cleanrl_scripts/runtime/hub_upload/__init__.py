@@ -1,0 +1,1 @@
+"""--upload-model: uploads a finished run to the Hugging Face Hub."""

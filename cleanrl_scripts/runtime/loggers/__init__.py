@@ -1,0 +1,1 @@
+"""Logging: TensorBoard, Weights & Biases and the progress bar."""

@@ -1,1 +1,0 @@
-"""--upload-model: a finished run on the Hugging Face Hub."""

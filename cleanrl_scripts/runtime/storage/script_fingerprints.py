@@ -1,0 +1,79 @@
+"""Hashes a script's algorithm, so that a stored run can tell whether the script has changed."""
+
+import ast
+import hashlib
+import json
+import linecache
+import re
+import tokenize
+from contextlib import suppress
+from functools import cache
+from io import StringIO
+from pathlib import Path
+
+from ..algorithm import Algorithm
+from ..flags.config import default_flags
+from ..flags.secrets import scrubbed_code
+
+MARK = re.compile(r"^# =+ The algorithm\sends here\b.*\n", re.MULTILINE)
+# Groups of fingerprints. The texts in a group are releases of one script, and carry on each other's runs.
+LINEAGES = Path(__file__).with_name("lineages.json")
+
+
+@cache
+def fingerprint(source: str) -> str:
+    """A digest of the code above the marked line, whatever its imports, comments, docstrings and layout."""
+    algorithm = MARK.split(source)[0]
+    lines = StringIO(algorithm).readlines()
+    for token in tokenize.generate_tokens(StringIO(algorithm).readline):
+        if token.type == tokenize.COMMENT:
+            lines[token.start[0] - 1] = lines[token.start[0] - 1][: token.start[1]] + "\n"
+    for node in ast.walk(ast.parse(algorithm)):
+        is_text = isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant)
+        if isinstance(node, ast.stmt) and (is_text or isinstance(node, ast.Import | ast.ImportFrom)):
+            for number in range(node.lineno, (node.end_lineno or 0) + 1):
+                lines[number - 1] = ""
+    # Indentation is code, so only the space within lines goes.
+    code = "".join(re.sub(r"(?<=\S)\s+", "", line) + "\n" for line in lines if line.strip())
+    return hashlib.sha256(code.encode()).hexdigest()[:16]
+
+
+def stored_source(algorithm: Algorithm) -> str:
+    """The text that a run's folder keeps, which lacks any secret that the script has in a flag's default."""
+    defaults = default_flags(algorithm.flags)
+    return scrubbed_code(algorithm.source, [defaults.get("env_kwargs", ""), *defaults.get("wrappers", ())])
+
+
+def fingerprint_of(algorithm: Algorithm) -> str | None:
+    return fingerprint(stored_source(algorithm)) if algorithm.source else None
+
+
+def digest_of(source: str) -> str:
+    """Of the whole text, comments and all."""
+    return hashlib.sha256(source.encode()).hexdigest()
+
+
+@cache
+def lineage_of(known: str | None) -> list[str]:
+    lineages = [[*texts["released"], texts["current"]] for texts in json.loads(LINEAGES.read_bytes()).values()]
+    return next((lineage for lineage in lineages if known and known in lineage), [])
+
+
+def in_same_lineage(first: str | None, second: str | None) -> bool:
+    return first == second or first in lineage_of(second)
+
+
+def read_source(path: Path | str) -> str:
+    """As Python has read it, or would; empty if it cannot."""
+    linecache.checkcache(str(path))
+    return "".join(linecache.getlines(str(path)))
+
+
+def copies_in(folder: Path) -> dict[str, Path]:
+    """The scripts in a run's folder, by fingerprint. They are only read."""
+    copies: dict[str, Path] = {}
+    for path in sorted(folder.glob("*.py")):
+        if MARK.search(source := read_source(path)):
+            with suppress(SyntaxError, tokenize.TokenError):
+                copies.setdefault(fingerprint(source), path)
+    return copies
