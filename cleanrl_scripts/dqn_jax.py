@@ -21,12 +21,10 @@ import os
 import random
 import re
 import runpy
-import shutil
 import signal
 import sys
 import time
-from collections.abc import Callable, Sequence
-from contextlib import closing
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -38,11 +36,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
-import safetensors.numpy
 import tyro
+from flax.traverse_util import flatten_dict
 from gymnasium.spaces import Box, Discrete
 from gymnasium.vector import AutoresetMode, SyncVectorEnv, VectorEnv
-from tensorboard.summary.writer.event_file_writer import EventFileWriter, event_pb2
+from safetensors.numpy import save_file
+from tensorboard.summary import Writer
 
 # The runtime adds resume, evaluation and their flags. Without it, this file still trains.
 FILE = Path(globals().get("__file__", "dqn_jax.py"))  # a notebook has no file
@@ -231,40 +230,23 @@ class State(NamedTuple):
     optimizer: optax.OptState
 
 
-def pack(batch: Batch[np.ndarray]) -> np.ndarray:
-    """For speed, one array: a small update spends much of its time taking in its arguments."""
-    return np.concatenate([array.reshape(len(array), -1) for array in batch], 1, dtype=np.float32)
-
-
-def unpack(packed: jax.Array, features: int) -> Batch[jax.Array]:
-    return Batch(
-        observations=packed[:, :features],
-        actions=packed[:, features].astype(int),
-        rewards=packed[:, features + 1],
-        next_observations=packed[:, features + 2 : -1],
-        terminated=packed[:, -1] > 0,
-    )
-
-
 class Agent:
     def __init__(self, args: Args, observation_space: Box, action_space: Discrete) -> None:
         self.num_actions = int(action_space.n)
-        features = observation_space.shape[0]
         network = make_network(args, action_space)
-        example = np.zeros((1, features), np.float32)
+        example = np.zeros((1, *observation_space.shape), np.float32)
         params = jax.jit(network.init)(jax.random.key(args.seed), example)
         clip = optax.identity()
         if args.max_grad_norm:
             clip = optax.clip_by_global_norm(args.max_grad_norm)
-        adam = optax.flatten(optax.adam(args.learning_rate))  # flat for speed, as in `pack`
+        adam = optax.flatten(optax.adam(args.learning_rate))  # for speed: fewer arrays to pass
         optimizer = optax.chain(clip, adam)
         self.state = State(params, jax.tree.map(jnp.copy, params), optimizer.init(params))
 
         def play(params: dict, observations: jax.Array) -> jax.Array:
             return cast(jax.Array, network.apply(params, observations)).argmax(1)
 
-        def update(state: State, packed: jax.Array) -> tuple[State, Losses]:
-            batch = unpack(packed, features)
+        def update(state: State, batch: Batch[jax.Array]) -> tuple[State, Losses]:
             loss_and_gradients = jax.value_and_grad(partial(td_loss, args, network), has_aux=True)
             (loss, q_values), gradients = loss_and_gradients(state.policy, state.target, batch)
             changes, optimizer_state = optimizer.update(gradients, state.optimizer)
@@ -272,26 +254,21 @@ class Agent:
             state = state._replace(policy=policy, optimizer=optimizer_state)
             return state, {"td_loss": loss, "q_values": q_values}
 
-        def sync(state: State) -> State:
-            # The barrier keeps XLA from moving half of this sum out of a loop, which rounds it anew.
-            policy, target = jax.lax.optimization_barrier((state.policy, state.target))
-            return state._replace(target=optax.incremental_update(policy, target, args.tau))
-
-        def update_and_sync(state: State, due: tuple[jax.Array, jax.Array]) -> tuple[State, Losses]:
-            packed, syncs = due
-            state, losses = update(state, packed)
-            return jax.lax.fori_loop(0, syncs, lambda _, state: sync(state), state), losses
-
-        def update_all(state: State, packed: jax.Array, syncs: jax.Array) -> tuple[State, Losses]:
-            batches = packed.reshape(len(syncs), -1, packed.shape[1])  # (updates, batch, columns)
-            state, losses = jax.lax.scan(update_and_sync, state, (batches, syncs))
+        def update_many(state: State, batches: Batch, count: int) -> tuple[State, Losses]:
+            if count == 1:
+                return update(state, batches)
+            batches = Batch(*(array.reshape(count, -1, *array.shape[1:]) for array in batches))
+            state, losses = jax.lax.scan(update, state, batches)
             return state, {name: values[-1] for name, values in losses.items()}
+
+        def sync(state: State) -> State:
+            target = optax.incremental_update(state.policy, state.target, args.tau)
+            return state._replace(target=target)
 
         self._q_values = jax.jit(network.apply)
         self._play = jax.jit(play)
         # The state is donated, so that it is updated in place.
-        self._update = jax.jit(update, donate_argnums=0)
-        self._update_all = jax.jit(update_all, donate_argnums=0)
+        self._update = jax.jit(update_many, static_argnums=2, donate_argnums=0)
         self._sync = jax.jit(sync, donate_argnums=0)
 
     def q_values(self, observations: jax.Array | np.ndarray) -> jax.Array:
@@ -303,17 +280,9 @@ class Agent:
     def act(self, observations: np.ndarray) -> np.ndarray:
         return np.asarray(self.play(observations))
 
-    def update(self, batch: Batch[np.ndarray], syncs: Sequence[int] = (0,)) -> Losses:
-        """For speed, many updates in one call: one for each entry of `syncs`, which counts the
-        target syncs that follow it. They share out `batch`, and the last one's losses come back.
-        """
-        if len(syncs) > 1:
-            counts = np.array(syncs, np.int32)
-            self.state, losses = self._update_all(self.state, pack(batch), counts)
-        else:
-            self.state, losses = self._update(self.state, pack(batch))
-            for _ in range(syncs[0]):
-                self.sync_target()
+    def update(self, batch: Batch[np.ndarray], count: int = 1) -> Losses:
+        """One update, or `count` of them on as many batches that lie end to end."""
+        self.state, losses = self._update(self.state, batch, count)
         return losses  # left on the device: reading them would make the host wait
 
     def sync_target(self) -> None:
@@ -343,17 +312,18 @@ def explore(args: Args, agent: Agent, observations: np.ndarray, run: "Run") -> n
     return actions
 
 
-UPDATES_PER_CALL = 256  # at most, since their batches all take memory at once
-
-
-def is_small(args: Args) -> bool:
-    """Whether an update is too little work to share among a CPU's threads."""
-    return args.batch_size * max(args.hidden_sizes, default=0) ** 2 < 4e6
+def learn(args: Args, agent: Agent, buffer: ReplayBuffer, due: int, run: "Run") -> None:
+    """Make the updates that are due. For speed, a small network makes several in one call."""
+    is_small = args.batch_size * max(args.hidden_sizes, default=0) ** 2 < 4e6
+    while due:
+        count = min(due, 8) if is_small else 1  # each count is compiled anew
+        batches = buffer.sample(count * args.batch_size, run.rng)
+        run.losses |= agent.update(batches, count)
+        run.updates += count
+        due -= count
 
 
 def train(args: Args, envs: VectorEnv, agent: Agent, buffer: ReplayBuffer, run: "Run") -> None:
-    on_gpu = args.cuda and jax.default_backend() != "cpu"
-    group_size = UPDATES_PER_CALL if on_gpu or is_small(args) else 1  # threads crawl in XLA's loops
     first_action = cast(Discrete, envs.single_action_space).start
     # Environment i adds i to this seed. With --seed itself, runs would share environments.
     observations, _ = envs.reset(seed=int(run.rng.integers(2**30)))
@@ -368,93 +338,64 @@ def train(args: Args, envs: VectorEnv, agent: Agent, buffer: ReplayBuffer, run: 
         buffer.add(Batch(observations, actions, rewards, next_observations, terminated), run.idle)
         observations = shown
 
-        syncs: list[int] = []  # for each update that is due, the target syncs that follow it
+        due = 0  # updates
         for step in steps:  # one for each transition just made, so the schedule ignores --num-envs
             if step <= args.learning_starts:
                 continue
             if step % args.train_frequency == 0:
-                syncs += [0] * args.gradient_steps
+                due += args.gradient_steps
             if step % args.target_network_frequency == 0:
-                if syncs:
-                    syncs[-1] += 1
-                else:
-                    agent.sync_target()
+                learn(args, agent, buffer, due, run)
+                due = 0
+                agent.sync_target()
                 run.target_updates += 1
-        for first in range(0, len(syncs), group_size):
-            group = syncs[first : first + group_size]
-            batches = buffer.sample(len(group) * args.batch_size, run.rng)
-            run.losses |= agent.update(batches, group)
-            run.updates += len(group)
+        learn(args, agent, buffer, due, run)
 
 
 # ======== The algorithm ends here. Below, it is handed to the runtime or run alone. ========
 def declare() -> "Declaration":
-    """All that the runtime knows of this script. runtime/declaration.py explains each key."""
+    """What is particular to this script. runtime/declaration.py has every key and its default."""
     return {
-        "version": 1,
+        "version": 2,
         "name": "dqn_jax",
-        "flags": Args,
-        "observations": "vectors",
         "actions": "masked",
-        "make_env": make_plain_env,
-        "join_envs": join_envs,
-        "agent": Agent,
-        "buffer": ReplayBuffer,
-        "learns_from": "replay",
-        "demonstrate": lambda buffer, step: buffer.add(Batch(*step[:5])),
-        "train": train,
-        "skips_idle": True,
-        "play": Agent.play,
-        "outputs": Agent.q_values,
         "networks": {"policy": "target"},
-        "normalized": ["act", "update.observations", "update.next_observations"],
-        "warm_start": lambda args: {"start_e": args.end_e},
-        "one_thread": is_small,
-        "relatives": {"pixels": "sac_pixels.py", "continuous": "sac_continuous_jax.py", "images": "dqn_atari_jax.py"},
+        "outputs": Agent.q_values,
     }
 
 
-# -------- From here on, every JAX script is the same. --------
-ALONE = (
-    "Running alone: no resume, evaluation, video, load_policy, action masks or other adapters. "
-    "For those and their flags, run `pip install .` in a clone of cleanrl-scripts."
-)
-SECRET = r"(?i)pass(word|wd|phrase)|secret|credential|authoriz|token|(api|access|private|license).?key|:.*@"
+# -------- From here on, the scripts differ only in their framework and their buffer. --------
+ALONE = "Running alone. For resume, evaluation, videos and masks, run `pip install .` in a clone."
 
 
 class Run:
     """Counts steps, logs and saves, when the script runs alone. The runtime has its own."""
 
-    def __init__(self, args: Args, folder: Path) -> None:
-        self.folder, self.horizon = folder, args.total_timesteps
+    def __init__(self, args: Args, folder: Path, header: dict) -> None:
+        self.folder, self.header, self.horizon = folder, header, args.total_timesteps
         self.rng = np.random.default_rng(args.seed)
         self.global_step = self.updates = self.target_updates = 0
         self.losses: dict[str, jax.Array] = {}
         self.charts: dict[str, float] = {}
-        self.returns = np.zeros(args.num_envs)
+        self.returns, self.lengths = np.zeros((2, args.num_envs))
         self.idle = np.zeros(args.num_envs, bool)  # only --vectorize has steps that just reset
-        settings = json.loads(args.env_kwargs)
-        hidden = {key: "<secret>" for key in settings if re.search(SECRET, f"{key}{settings[key]}")}
-        config = vars(args) | {"env_kwargs": json.dumps(settings | hidden)}
-        tags = [tag for tag in (*args.tags, *os.environ.get("WANDB_TAGS", "").split(",")) if tag]
-        source = "".join(linecache.getlines(declare.__code__.co_filename))
-        self.header = {"format": 2, "script": declare()["name"], "config": config, "tags": tags}
-        self.header["source_sha256"] = hashlib.sha256(source.encode()).hexdigest()
-        self.stopping = False
+        self.writer = Writer(str(folder))
         self.wandb = None
         if args.track:
-            os.environ.setdefault("WANDB_ERROR_REPORTING", "false")
             import wandb
 
             private = wandb.Settings(x_disable_meta=True, console="off")  # or it stores secrets
-            where = args.wandb_entity, args.wandb_project_name
-            self.wandb = wandb.init(*where, config=config, tags=tags, settings=private)
-        self.events = EventFileWriter(str(folder), flush_secs=5)
+            place, config = (args.wandb_entity, args.wandb_project_name), header["config"]
+            self.wandb = wandb.init(*place, config=config, tags=header["tags"], settings=private)
         self.started = time.time()
+        self.is_stopped = False
+        (folder / "run.json").write_text(json.dumps(header | {"status": "running"}, default=str))
 
     def log(self, step: int, values: dict[str, float]) -> None:
-        summary = {"value": [{"tag": tag, "simple_value": value} for tag, value in values.items()]}
-        self.events.add_event(event_pb2.Event(wall_time=time.time(), step=step, summary=summary))
+        for tag, value in values.items():
+            if not np.isfinite(value):
+                sys.exit(f"error: non-finite {tag} at step {step}")
+            self.writer.add_scalar(tag, value, step)
         if self.wandb:
             self.wandb.log(values | {"global_step": step})
 
@@ -465,87 +406,88 @@ class Run:
             sys.exit(f"error: non-finite reward or observation at step {first}")
         self.global_step += len(rewards)
         self.returns += rewards
+        self.lengths += 1
         for index in ended.nonzero()[0].tolist():
             self.log(first + index, {"charts/episodic_return": self.returns[index]})
+            self.log(first + index, {"charts/episodic_length": self.lengths[index]})
             print(f"step {first + index}: return {self.returns[index]:g}")
-            self.returns[index] = 0
+        self.returns[ended] = self.lengths[ended] = 0
         return range(first, min(self.global_step, self.horizon) + 1)
 
-    def stop(self, *_: object) -> None:
-        """The first Ctrl-C waits for the step to end: an update has donated the weights."""
-        self.stopping = True
-        signal.signal(signal.SIGINT, signal.default_int_handler)
+    def stop(self, number: int, frame: object) -> None:
+        """A first signal waits for the step to end, since an update has donated the weights."""
+        if self.is_stopped:
+            raise KeyboardInterrupt
+        self.is_stopped = True
 
     def continues(self) -> bool:
-        if self.stopping:
+        if self.is_stopped:
             raise KeyboardInterrupt
         step = self.global_step
         if step > 0 and (step % 1000 < len(self.returns) or step >= self.horizon):
-            losses = {f"losses/{name}": float(value) for name, value in self.losses.items()}
-            if not np.isfinite(list(losses.values())).all():
-                sys.exit(f"error: non-finite loss by step {step}: {losses}")
-            speed = {"charts/SPS": step / (time.time() - self.started)}
-            self.log(step, losses | self.charts | speed)
+            self.log(step, {f"losses/{name}": float(loss) for name, loss in self.losses.items()})
+            self.log(step, self.charts | {"charts/SPS": step / (time.time() - self.started)})
         return step < self.horizon
 
-    def save(self, status: str, agent: Agent) -> None:
-        if status in ("finished", "interrupted"):
-            weights = {
-                jax.tree_util.keystr(path, simple=True, separator="/"): np.array(leaf)
-                for path, leaf in jax.tree.leaves_with_path(agent.state.policy)
-            }
-            metadata = {key: json.dumps(value, default=str) for key, value in self.header.items()}
-            safetensors.numpy.save_file(weights, self.folder / "model.safetensors", metadata)
-        progress = {"global_step": self.global_step, "runtime_s": time.time() - self.started}
-        record = self.header | progress | {"status": status}
+    def save(self, agent: Agent, status: str) -> None:
+        self.is_stopped = True
+        weights = jax.device_get(flatten_dict(agent.state.policy, sep="/"))
+        metadata = {key: json.dumps(value, default=str) for key, value in self.header.items()}
+        save_file(weights, self.folder / "model.safetensors", metadata)
+        record = self.header | {"status": status, "global_step": self.global_step}
+        record["runtime_s"] = time.time() - self.started
         (self.folder / "run.json").write_text(json.dumps(record, indent=2, default=str))
+        self.writer.close()
+        if self.wandb:
+            self.wandb.finish(int(status != "finished"))
+
+
+def make_header(args: Args) -> dict:
+    settings = json.loads(args.env_kwargs)
+    for key, value in settings.items():
+        if not isinstance(value, int | float) or "pass" in key.lower():  # text may be a password
+            settings[key] = "<secret>"
+    config = vars(args) | {"env_kwargs": json.dumps(settings)}
+    tags = [tag for tag in (*args.tags, *os.environ.get("WANDB_TAGS", "").split(",")) if tag]
+    source = "".join(linecache.getlines(declare.__code__.co_filename))
+    header = {"format": 2, "script": declare()["name"], "config": config, "tags": tags}
+    return header | {"source_sha256": hashlib.sha256(source.encode()).hexdigest()}
+
+
+def make_env_without_mask(args: Args) -> gym.Env:
+    env = make_plain_env(args)
+    observation, info = env.reset(seed=0)
+    keys = info | observation if isinstance(observation, dict) else info
+    has_mask = "action_mask" in keys or env.has_wrapper_attr("action_masks")
+    if has_mask or vars(args).get("action_masks"):
+        sys.exit(f"error: the environment's action mask would be ignored. {ALONE}")
+    return env
 
 
 def train_alone(args: Args) -> Path:
     print(ALONE)
     sys.path.append(os.getcwd())  # for a module:Id
-    name = re.sub(r'[<>:"/\\|?*]', "-", f"{args.env_id}__{args.exp_name}__{args.seed}")
-    folder = Path(args.runs_dir, f"{name}__{time.time_ns()}").expanduser().absolute()
-    declared = declare()
-    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # so that runs can share a GPU
-    on_cpu = not (args.cuda and shutil.which("nvidia-smi"))
-    small = "one_thread" in declared and declared["one_thread"](args)
-    one_thread = on_cpu and small and "PJRT_NPROC" not in os.environ
-    if one_thread:  # JAX reads these settings once, when it starts
-        jax.config.update("jax_cpu_enable_async_dispatch", False)
-        os.environ["PJRT_NPROC"] = "1"
-    if not args.cuda:
-        jax.config.update("jax_platforms", "cpu")
-    # An earlier run in this process may have started the GPU.
-    jax.config.update("jax_default_device", jax.devices(None if args.cuda else "cpu")[0])
-    with closing(join_envs(args)) as trial:
-        masks = vars(args).get("action_masks")
-        if masks or (masks is None and "action_mask" in trial.reset(seed=0)[1]):
-            sys.exit(f"error: the environment's action mask would be ignored. {ALONE}")
+    if vars(args).get("action_masks") is not False:
+        join_envs(args, make_env_without_mask).close()
     random.seed(args.seed)
     np.random.seed(args.seed)
+    if not args.cuda:
+        jax.config.update("jax_platforms", "cpu")
     envs = join_envs(args)
-    spaces = envs.single_observation_space, envs.single_action_space
-    agent, buffer = declared["agent"](args, *spaces), declared["buffer"](args, *spaces)
-    run, status = Run(args, folder), "failed"
-    run.save("running", agent)
-    handler = signal.signal(signal.SIGINT, run.stop)
+    agent = Agent(args, envs.single_observation_space, envs.single_action_space)
+    buffer = ReplayBuffer(args, envs.single_observation_space, envs.single_action_space)
+    name = re.sub(r"[^\w.-]", "-", f"{args.env_id}__{args.exp_name}__{args.seed}__{time.time_ns()}")
+    run = Run(args, Path(args.runs_dir, name).expanduser().absolute(), make_header(args))
+    signal.signal(signal.SIGINT, run.stop)
+    signal.signal(signal.SIGTERM, run.stop)
     try:
         train(args, envs, agent, buffer, run)
-        status = "finished"
     except KeyboardInterrupt:
-        status = "interrupted"
+        run.save(agent, "interrupted")
         raise
-    finally:
-        signal.signal(signal.SIGINT, handler)
-        if one_thread:
-            del os.environ["PJRT_NPROC"]  # or programs started later would inherit it
-        run.save(status, agent)
-        run.events.close()
-        if run.wandb:
-            run.wandb.finish(int(status != "finished"))
-        envs.close()
-    return folder
+    run.save(agent, "finished")
+    envs.close()
+    return run.folder
 
 
 runtime = None if RuntimeFlags is object else Script(declare, "jax")
@@ -558,9 +500,8 @@ load_policy = runtime.load_policy if runtime else lambda path, env: sys.exit(ALO
 if __name__ == "__main__" and "__file__" in globals():  # in a notebook, call main(Args(...))
     if runtime:
         runtime.run_command_line()
-    else:
-        spelt = {"--action-masks": "--action-masks=True", "--no-action-masks": "--action-masks=False"}
-        words = [spelt.get(word, word) for word in sys.argv[1:]]  # tyro wants a value for that one
+    else:  # tyro wants a value for a switch that may be None
+        words = [word.replace("--no-action-masks", "--action-masks=False") for word in sys.argv[1:]]
         flags, unknown = tyro.cli(Args, args=words, return_unknown_args=True)
         if unknown:
             sys.exit(f"error: there is no {unknown[0].partition('=')[0]} here. {ALONE}")

@@ -23,10 +23,10 @@ import os
 import random
 import re
 import runpy
+import signal
 import sys
 import time
 from collections.abc import Callable, Sequence
-from contextlib import closing
 from copy import deepcopy
 from dataclasses import dataclass
 from pathlib import Path
@@ -34,14 +34,14 @@ from typing import Generic, Literal, NamedTuple, TypeVar, cast
 
 import gymnasium as gym
 import numpy as np
-import safetensors.numpy
 import torch
 import tyro
 from ale_py import Action, AtariVectorEnv
 from gymnasium.spaces import Box, Discrete
 from gymnasium.vector import AutoresetMode, SyncVectorEnv, VectorEnv
 from PIL import Image
-from tensorboard.summary.writer.event_file_writer import EventFileWriter, event_pb2
+from safetensors.numpy import save_file
+from tensorboard.summary import Writer
 from torch import Tensor, nn
 
 # The runtime adds resume, evaluation and their flags. Without it, this file still trains.
@@ -489,21 +489,6 @@ class ReplayBuffer:
         slots = self.tree[np.arange(self.rewards.size)].nonzero()[0]
         self.tree[slots] = self.max_priority**self.args.prioritized_replay_alpha
 
-    def recent_returns(self, num_steps: int) -> np.ndarray:
-        """The discounted return so far from each transition of the last `num_steps`, at least.
-
-        It runs on past a truncation, since values bootstrap there.
-        """
-        num_rows = min(2 * num_steps, self.rows - 1)  # a step that ends an episode takes two slots
-        envs = np.arange(self.args.num_envs)
-        rows = (self.written - 1 + np.arange(-num_rows, 0)[:, None]) % self.rows  # (rows, envs)
-        has_transition = self.ages[(rows + 1) % self.rows, envs] > 0
-        returns = np.where(has_transition, self.rewards[rows, envs], 0).astype(np.float64)
-        discounts = np.where(has_transition, self.args.gamma * ~self.terminated[rows, envs], 1)
-        for row in reversed(range(num_rows - 1)):
-            returns[row] += discounts[row] * returns[row + 1]
-        return returns[has_transition]
-
 
 def to_images(observations: Tensor) -> Tensor:
     """uint8 stacks as (batch, channels, height, width) in [0, 1]."""
@@ -563,23 +548,6 @@ class NoisyStream(nn.Module):
     def forward(self, features: Tensor, noise: Noise) -> Tensor:
         hidden_noise, output_noise = noise or (None, None)
         return self.output(self.hidden(features, hidden_noise).relu(), output_noise)
-
-
-def make_support(args: Args, low: float = 0.0, high: float = 0.0) -> Tensor:
-    """Evenly spaced atoms from `low` to `high`, but for the ends that the flags give."""
-    if atari_game(args.env_id):
-        low, high = -10.0, 10.0  # the paper's, for clipped rewards
-    if args.v_min is not None:
-        low = args.v_min
-    if args.v_max is not None:
-        high = args.v_max
-    if low >= high and args.v_max is None:  # an open end makes way, so that the atoms differ
-        high = low + max(abs(low), 1e-9)
-    elif low >= high and args.v_min is None:
-        low = high - max(abs(high), 1e-9)
-    if not -math.inf < low < high < math.inf:
-        raise ValueError(f"--v-min must be below --v-max and both finite, not {low} and {high}")
-    return torch.linspace(low, high, args.n_atoms)
 
 
 def choose_layers(args: Args, height: int, width: int) -> tuple[list[tuple[int, int, int]], int]:
@@ -733,15 +701,9 @@ class Agent:
         # Left on the device: reading them would make the host wait.
         return losses.detach(), {"td_loss": loss.detach(), "q_values": q_values}
 
-    def refit(self, observations: np.ndarray) -> None:
-        """One step towards the target network's distributions, which lie on another support."""
-        inputs = self.to_device(observations)
-        noise = self.policy.draw_noise(1)
-        old, new = self.target.support, self.policy.support
-        one_hot = torch.eye(len(old), device=self.device)
-        shares = project(one_hot, old, torch.zeros_like(old), new)  # (old atoms, new atoms)
-        targets = self.target(inputs, noise).exp() @ shares
-        self.descend(-(targets * self.policy(inputs, noise)).sum(2).mean())
+    def to_inputs(self, observations: np.ndarray) -> Tensor:
+        """Observations as the networks take them, for code outside the agent."""
+        return self.to_device(observations)
 
     def descend(self, loss: Tensor) -> None:
         self.optimizer.zero_grad()
@@ -756,81 +718,6 @@ class Agent:
             target.lerp_(online.detach(), self.args.tau)
         for statistic, source in zip(self.target.buffers(), self.policy.buffers(), strict=True):
             statistic.copy_(source)  # such as a batch norm's
-
-
-def ends_of(support: Tensor) -> list[float]:
-    return support[[0, -1]].tolist()
-
-
-def exceeds(value: float, end: float) -> bool:
-    return value > end + 1e-5 * abs(end)  # by more than rounding
-
-
-def raise_end(end: float, top_return: float, top_reward: float, gamma: float) -> float:
-    """A support's upper end that holds `top_return`. Negate all three for the lower end."""
-    if not exceeds(top_return, end):
-        return end
-    roomy = max(2 * top_return, 0)
-    if gamma < 1:
-        roomy = min(roomy, max(top_reward, 0) / (1 - gamma))  # no return can be higher
-    return max(roomy, end + abs(end) / 4)  # never a small move, so that moves are rare
-
-
-class SupportFollower:
-    """Widens the support when a return falls outside it, or warns if a flag gives that end."""
-
-    def __init__(self, args: Args, agent: Agent, buffer: ReplayBuffer) -> None:
-        self.args = args
-        self.agent = agent
-        self.buffer = buffer
-        self.interval = min(500, args.buffer_size)  # steps between looks at the returns
-        self.reach = int(5 / max(1 - args.gamma, 5e-4))  # steps until a discount is below 1%
-        self.refits = 200  # gradient steps after a move
-        self.seen = 0  # rows that the buffer had taken at the last look
-        self.warned = False
-
-    def is_due(self, step: int, run: "Run") -> bool:
-        """Once before the first update. Then at intervals, but not on Atari's fixed support."""
-        if run.updates == 0 and self.seen == 0:
-            return True
-        return step % self.interval == 0 and not atari_game(self.args.env_id)
-
-    def look(self, run: "Run") -> None:
-        args, buffer = self.args, self.buffer
-        returns = buffer.recent_returns(buffer.added - self.seen + self.reach)
-        self.seen = buffer.added
-        lowest, highest = returns.min(), returns.max()
-        if args.v_min is not None and exceeds(-lowest, -args.v_min):
-            self.warn(lowest, "--v-min")
-        if args.v_max is not None and exceeds(highest, args.v_max):
-            self.warn(highest, "--v-max")
-
-        low, high = ends_of(self.agent.policy.support)  # after --init-from, the source's
-        new_low = -raise_end(-low, -lowest, -float(buffer.rewards.min()), args.gamma)
-        new_high = raise_end(high, highest, float(buffer.rewards.max()), args.gamma)
-        support = make_support(args, new_low, new_high)
-        if ends_of(support) != [low, high]:
-            self.move(support, run)
-
-    def move(self, support: Tensor, run: "Run") -> None:
-        """New atoms would stretch all that was learnt, so the network relearns it from its copy."""
-        policy, target = self.agent.policy, self.agent.target
-        inherited = ends_of(policy.support) != ends_of(make_support(self.args))
-        target.load_state_dict(policy.state_dict())
-        policy.support.copy_(support)
-        self.buffer.reset_priorities()  # they are losses on the old atoms
-        if run.updates > 0 or inherited:
-            for _ in range(self.refits):
-                _, batch = self.buffer.sample(self.args.batch_size, beta=0, rng=run.rng)
-                self.agent.refit(batch.observations)
-        target.load_state_dict(policy.state_dict())
-        print(f"step {run.global_step}: the support is now {support[0]:.4g} to {support[-1]:.4g}")
-
-    def warn(self, value: float, flag: str) -> None:
-        if not self.warned:
-            problem = f"a discounted return of {value:.4g} does not fit the support"
-            print(f"warning: {problem}; widen {flag}, or leave it out", file=sys.stderr)
-        self.warned = True
 
 
 def epsilon_at(args: Args, step: int, horizon: int) -> float:
@@ -875,7 +762,7 @@ def train(args: Args, envs: VectorEnv, agent: Agent, buffer: ReplayBuffer, run: 
     observations, _ = envs.reset(seed=int(run.rng.integers(2**30)))
     buffer.truncate_episodes()
     buffer.begin_episodes(np.arange(args.num_envs), observations)
-    follower = SupportFollower(args, agent, buffer)
+    follower = SupportFollower(args, agent, buffer)  # not in the paper; see below
     stepper = Stepper(envs, args.terminal_on_life_loss)
     stepper.send(explore(args, agent, observations, run))
     while run.continues():
@@ -896,32 +783,138 @@ def train(args: Args, envs: VectorEnv, agent: Agent, buffer: ReplayBuffer, run: 
                 run.target_updates += 1
 
 
+# The paper's algorithm is above. Its support is fixed, which suits Atari's clipped rewards. For
+# other rewards, the code below makes a support and widens it to hold the returns.
+
+
+def make_support(args: Args, low: float = 0.0, high: float = 0.0) -> Tensor:
+    """Evenly spaced atoms from `low` to `high`, but for the ends that the flags give."""
+    if atari_game(args.env_id):
+        low, high = -10.0, 10.0  # the paper's, for clipped rewards
+    if args.v_min is not None:
+        low = args.v_min
+    if args.v_max is not None:
+        high = args.v_max
+    if low >= high and args.v_max is None:  # an open end makes way, so that the atoms differ
+        high = low + max(abs(low), 1e-9)
+    elif low >= high and args.v_min is None:
+        low = high - max(abs(high), 1e-9)
+    if not -math.inf < low < high < math.inf:
+        raise ValueError(f"--v-min must be below --v-max and both finite, not {low} and {high}")
+    return torch.linspace(low, high, args.n_atoms)
+
+
+def recent_returns(buffer: ReplayBuffer, num_steps: int) -> np.ndarray:
+    """The discounted return so far from each transition of the last `num_steps`, at least.
+
+    It runs on past a truncation, since values bootstrap there.
+    """
+    num_rows = min(2 * num_steps, buffer.rows - 1)  # a step that ends an episode takes two slots
+    envs = np.arange(buffer.args.num_envs)
+    rows = (buffer.written - 1 + np.arange(-num_rows, 0)[:, None]) % buffer.rows  # (rows, envs)
+    has_transition = buffer.ages[(rows + 1) % buffer.rows, envs] > 0
+    returns = np.where(has_transition, buffer.rewards[rows, envs], 0).astype(np.float64)
+    discounts = np.where(has_transition, buffer.args.gamma * ~buffer.terminated[rows, envs], 1)
+    for row in reversed(range(num_rows - 1)):
+        returns[row] += discounts[row] * returns[row + 1]
+    return returns[has_transition]
+
+
+def ends_of(support: Tensor) -> list[float]:
+    return support[[0, -1]].tolist()
+
+
+def exceeds(value: float, end: float) -> bool:
+    return value > end + 1e-5 * abs(end)  # by more than rounding
+
+
+def raise_end(end: float, top_return: float, top_reward: float, gamma: float) -> float:
+    """A support's upper end that holds `top_return`. Negate all three for the lower end."""
+    if not exceeds(top_return, end):
+        return end
+    roomy = max(2 * top_return, 0)
+    if gamma < 1:
+        roomy = min(roomy, max(top_reward, 0) / (1 - gamma))  # no return can be higher
+    return max(roomy, end + abs(end) / 4)  # never a small move, so that moves are rare
+
+
+class SupportFollower:
+    """Widens the support when a return falls outside it, or warns if a flag gives that end."""
+
+    def __init__(self, args: Args, agent: Agent, buffer: ReplayBuffer) -> None:
+        self.args = args
+        self.agent = agent
+        self.buffer = buffer
+        self.interval = min(500, args.buffer_size)  # steps between looks at the returns
+        self.reach = int(5 / max(1 - args.gamma, 5e-4))  # steps until a discount is below 1%
+        self.refits = 200  # gradient steps after a move
+        self.seen = 0  # rows that the buffer had taken at the last look
+        self.warned = False
+
+    def is_due(self, step: int, run: "Run") -> bool:
+        """Once before the first update. Then at intervals, but not on Atari's fixed support."""
+        if run.updates == 0 and self.seen == 0:
+            return True
+        return step % self.interval == 0 and not atari_game(self.args.env_id)
+
+    def look(self, run: "Run") -> None:
+        args, buffer = self.args, self.buffer
+        returns = recent_returns(buffer, buffer.added - self.seen + self.reach)
+        self.seen = buffer.added
+        lowest, highest = returns.min(), returns.max()
+        if args.v_min is not None and exceeds(-lowest, -args.v_min):
+            self.warn(lowest, "--v-min")
+        if args.v_max is not None and exceeds(highest, args.v_max):
+            self.warn(highest, "--v-max")
+
+        low, high = ends_of(self.agent.policy.support)  # after --init-from, the source's
+        new_low = -raise_end(-low, -lowest, -float(buffer.rewards.min()), args.gamma)
+        new_high = raise_end(high, highest, float(buffer.rewards.max()), args.gamma)
+        support = make_support(args, new_low, new_high)
+        if ends_of(support) != [low, high]:
+            self.move(support, run)
+
+    def move(self, support: Tensor, run: "Run") -> None:
+        """New atoms would stretch all that was learnt, so the network relearns it from its copy."""
+        policy, target = self.agent.policy, self.agent.target
+        inherited = ends_of(policy.support) != ends_of(make_support(self.args))
+        target.load_state_dict(policy.state_dict())
+        policy.support.copy_(support)
+        self.buffer.reset_priorities()  # they are losses on the old atoms
+        if run.updates > 0 or inherited:
+            for _ in range(self.refits):
+                _, batch = self.buffer.sample(self.args.batch_size, beta=0, rng=run.rng)
+                self.refit(batch.observations)
+        target.load_state_dict(policy.state_dict())
+        print(f"step {run.global_step}: the support is now {support[0]:.4g} to {support[-1]:.4g}")
+
+    def refit(self, observations: np.ndarray) -> None:
+        """One step towards the target network's distributions, which lie on another support."""
+        policy, target = self.agent.policy, self.agent.target
+        inputs = self.agent.to_inputs(observations)
+        noise = policy.draw_noise(1)
+        old, new = target.support, policy.support
+        one_hot = torch.eye(len(old), device=inputs.device)
+        shares = project(one_hot, old, torch.zeros_like(old), new)  # (old atoms, new atoms)
+        targets = target(inputs, noise).exp() @ shares
+        self.agent.descend(-(targets * policy(inputs, noise)).sum(2).mean())
+
+    def warn(self, value: float, flag: str) -> None:
+        if not self.warned:
+            problem = f"a discounted return of {value:.4g} does not fit the support"
+            print(f"warning: {problem}; widen {flag}, or leave it out", file=sys.stderr)
+        self.warned = True
+
+
 # ======== The algorithm ends here. Below, it is handed to the runtime or run alone. ========
 def declare() -> "Declaration":
-    """All that the runtime knows of this script. runtime/declaration.py explains each key."""
+    """What is particular to this script. runtime/declaration.py has every key and its default."""
     return {
-        "version": 1,
+        "version": 2,
         "name": "rainbow_atari",
-        "flags": Args,
         "observations": "images",
-        "images": {
-            "stack": with_frame_stacks,
-            "atari_game": atari_game,
-            "auto_fire": AutoFire,
-            "eval_epsilon": 0.01,  # lest a game wait for ever
-        },
         "actions": "discrete",
-        "make_env": make_plain_env,
-        "join_envs": join_envs,
-        "agent": Agent,
-        "buffer": ReplayBuffer,
-        "learns_from": "replay",
-        "train": train,
-        "skips_idle": True,
-        "play": Agent.play,
-        "outputs": lambda agent, observations: agent.policy(observations),
         "networks": {"policy": "target"},
-        "warm_start": lambda args: {"start_e": args.end_e},
         "ranges": {
             "noisy_std": (0, math.inf),
             "n_step": (1, 10_000),
@@ -930,50 +923,41 @@ def declare() -> "Declaration":
             "prioritized_replay_beta": (0, 1),
             "prioritized_replay_eps": (math.ulp(0), math.inf),
         },
-        "relatives": {"pixels": "sac_pixels.py", "continuous": "sac_continuous.py", "discrete": "rainbow.py"},
+        "relatives": {"discrete": "rainbow.py"},
     }
 
 
-# -------- From here on, every torch script is the same. --------
-ALONE = (
-    "Running alone: no resume, evaluation, video, load_policy, action masks or other adapters. "
-    "For those and their flags, run `pip install .` in a clone of cleanrl-scripts."
-)
-SECRET = r"(?i)pass(word|wd|phrase)|secret|credential|authoriz|token|(api|access|private|license).?key|:.*@"
+# -------- From here on, the scripts differ only in their framework and their buffer. --------
+ALONE = "Running alone. For resume, evaluation, videos and masks, run `pip install .` in a clone."
 
 
 class Run:
     """Counts steps, logs and saves, when the script runs alone. The runtime has its own."""
 
-    def __init__(self, args: Args, folder: Path) -> None:
-        self.folder, self.horizon = folder, args.total_timesteps
+    def __init__(self, args: Args, folder: Path, header: dict) -> None:
+        self.folder, self.header, self.horizon = folder, header, args.total_timesteps
         self.rng = np.random.default_rng(args.seed)
         self.global_step = self.updates = self.target_updates = 0
         self.losses: dict[str, Tensor] = {}
         self.charts: dict[str, float] = {}
-        self.returns = np.zeros(args.num_envs)
+        self.returns, self.lengths = np.zeros((2, args.num_envs))
         self.idle = np.zeros(args.num_envs, bool)  # only --vectorize has steps that just reset
-        settings = json.loads(args.env_kwargs)
-        hidden = {key: "<secret>" for key in settings if re.search(SECRET, f"{key}{settings[key]}")}
-        config = vars(args) | {"env_kwargs": json.dumps(settings | hidden)}
-        tags = [tag for tag in (*args.tags, *os.environ.get("WANDB_TAGS", "").split(",")) if tag]
-        source = "".join(linecache.getlines(declare.__code__.co_filename))
-        self.header = {"format": 2, "script": declare()["name"], "config": config, "tags": tags}
-        self.header["source_sha256"] = hashlib.sha256(source.encode()).hexdigest()
+        self.writer = Writer(str(folder))
         self.wandb = None
         if args.track:
-            os.environ.setdefault("WANDB_ERROR_REPORTING", "false")
             import wandb
 
             private = wandb.Settings(x_disable_meta=True, console="off")  # or it stores secrets
-            where = args.wandb_entity, args.wandb_project_name
-            self.wandb = wandb.init(*where, config=config, tags=tags, settings=private)
-        self.events = EventFileWriter(str(folder), flush_secs=5)
+            place, config = (args.wandb_entity, args.wandb_project_name), header["config"]
+            self.wandb = wandb.init(*place, config=config, tags=header["tags"], settings=private)
         self.started = time.time()
+        (folder / "run.json").write_text(json.dumps(header | {"status": "running"}, default=str))
 
     def log(self, step: int, values: dict[str, float]) -> None:
-        summary = {"value": [{"tag": tag, "simple_value": value} for tag, value in values.items()]}
-        self.events.add_event(event_pb2.Event(wall_time=time.time(), step=step, summary=summary))
+        for tag, value in values.items():
+            if not np.isfinite(value):
+                sys.exit(f"error: non-finite {tag} at step {step}")
+            self.writer.add_scalar(tag, value, step)
         if self.wandb:
             self.wandb.log(values | {"global_step": step})
 
@@ -984,68 +968,79 @@ class Run:
             sys.exit(f"error: non-finite reward or observation at step {first}")
         self.global_step += len(rewards)
         self.returns += rewards
+        self.lengths += 1
         for index in ended.nonzero()[0].tolist():
             self.log(first + index, {"charts/episodic_return": self.returns[index]})
+            self.log(first + index, {"charts/episodic_length": self.lengths[index]})
             print(f"step {first + index}: return {self.returns[index]:g}")
-            self.returns[index] = 0
+        self.returns[ended] = self.lengths[ended] = 0
         return range(first, min(self.global_step, self.horizon) + 1)
 
     def continues(self) -> bool:
         step = self.global_step
         if step > 0 and (step % 1000 < len(self.returns) or step >= self.horizon):
-            losses = {f"losses/{name}": float(value) for name, value in self.losses.items()}
-            if not np.isfinite(list(losses.values())).all():
-                sys.exit(f"error: non-finite loss by step {step}: {losses}")
-            speed = {"charts/SPS": step / (time.time() - self.started)}
-            self.log(step, losses | self.charts | speed)
+            self.log(step, {f"losses/{name}": float(loss) for name, loss in self.losses.items()})
+            self.log(step, self.charts | {"charts/SPS": step / (time.time() - self.started)})
         return step < self.horizon
 
-    def save(self, status: str, agent: Agent) -> None:
-        if status in ("finished", "interrupted"):
-            state = agent.policy.state_dict()
-            weights = {name: tensor.cpu().contiguous().numpy() for name, tensor in state.items()}
-            metadata = {key: json.dumps(value, default=str) for key, value in self.header.items()}
-            safetensors.numpy.save_file(weights, self.folder / "model.safetensors", metadata)
-        progress = {"global_step": self.global_step, "runtime_s": time.time() - self.started}
-        record = self.header | progress | {"status": status}
+    def save(self, agent: Agent, status: str) -> None:
+        state = agent.policy.state_dict()
+        weights = {name: tensor.cpu().contiguous().numpy() for name, tensor in state.items()}
+        metadata = {key: json.dumps(value, default=str) for key, value in self.header.items()}
+        save_file(weights, self.folder / "model.safetensors", metadata)
+        record = self.header | {"status": status, "global_step": self.global_step}
+        record["runtime_s"] = time.time() - self.started
         (self.folder / "run.json").write_text(json.dumps(record, indent=2, default=str))
+        self.writer.close()
+        if self.wandb:
+            self.wandb.finish(int(status != "finished"))
+
+
+def make_header(args: Args) -> dict:
+    settings = json.loads(args.env_kwargs)
+    for key, value in settings.items():
+        if not isinstance(value, int | float) or "pass" in key.lower():  # text may be a password
+            settings[key] = "<secret>"
+    config = vars(args) | {"env_kwargs": json.dumps(settings)}
+    tags = [tag for tag in (*args.tags, *os.environ.get("WANDB_TAGS", "").split(",")) if tag]
+    source = "".join(linecache.getlines(declare.__code__.co_filename))
+    header = {"format": 2, "script": declare()["name"], "config": config, "tags": tags}
+    return header | {"source_sha256": hashlib.sha256(source.encode()).hexdigest()}
+
+
+def make_env_without_mask(args: Args) -> gym.Env:
+    env = make_plain_env(args)
+    observation, info = env.reset(seed=0)
+    keys = info | observation if isinstance(observation, dict) else info
+    has_mask = "action_mask" in keys or env.has_wrapper_attr("action_masks")
+    if has_mask or vars(args).get("action_masks"):
+        sys.exit(f"error: the environment's action mask would be ignored. {ALONE}")
+    return env
 
 
 def train_alone(args: Args) -> Path:
     print(ALONE)
     sys.path.append(os.getcwd())  # for a module:Id
-    name = re.sub(r'[<>:"/\\|?*]', "-", f"{args.env_id}__{args.exp_name}__{args.seed}")
-    folder = Path(args.runs_dir, f"{name}__{time.time_ns()}").expanduser().absolute()
-    with closing(join_envs(args)) as trial:
-        masks = vars(args).get("action_masks")
-        if masks or (masks is None and "action_mask" in trial.reset(seed=0)[1]):
-            sys.exit(f"error: the environment's action mask would be ignored. {ALONE}")
+    if vars(args).get("action_masks") is not False:
+        join_envs(args, make_env_without_mask).close()
     random.seed(args.seed)
     np.random.seed(args.seed)
     torch.manual_seed(args.seed)
     torch.set_flush_denormal(True)  # for speed: Adam's moments decay to where CPUs crawl
-    np.empty(30_000_000, np.uint8)  # for speed: after freeing this, glibc keeps smaller blocks
-    declared = declare()
-    if "one_thread" in declared and declared["one_thread"](args):
-        torch.set_num_threads(int(os.environ.get("OMP_NUM_THREADS", 1)))
     envs = join_envs(args)
-    spaces = envs.single_observation_space, envs.single_action_space
-    agent, buffer = declared["agent"](args, *spaces), declared["buffer"](args, *spaces)
-    run, status = Run(args, folder), "failed"
-    run.save("running", agent)
+    agent = Agent(args, envs.single_observation_space, envs.single_action_space)
+    buffer = ReplayBuffer(args, envs.single_observation_space, envs.single_action_space)
+    name = re.sub(r"[^\w.-]", "-", f"{args.env_id}__{args.exp_name}__{args.seed}__{time.time_ns()}")
+    run = Run(args, Path(args.runs_dir, name).expanduser().absolute(), make_header(args))
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # stop as for Ctrl-C
     try:
         train(args, envs, agent, buffer, run)
-        status = "finished"
     except KeyboardInterrupt:
-        status = "interrupted"
+        run.save(agent, "interrupted")
         raise
-    finally:
-        run.save(status, agent)
-        run.events.close()
-        if run.wandb:
-            run.wandb.finish(int(status != "finished"))
-        envs.close()
-    return folder
+    run.save(agent, "finished")
+    envs.close()
+    return run.folder
 
 
 runtime = None if RuntimeFlags is object else Script(declare, "torch")
@@ -1058,9 +1053,8 @@ load_policy = runtime.load_policy if runtime else lambda path, env: sys.exit(ALO
 if __name__ == "__main__" and "__file__" in globals():  # in a notebook, call main(Args(...))
     if runtime:
         runtime.run_command_line()
-    else:
-        spelt = {"--action-masks": "--action-masks=True", "--no-action-masks": "--action-masks=False"}
-        words = [spelt.get(word, word) for word in sys.argv[1:]]  # tyro wants a value for that one
+    else:  # tyro wants a value for a switch that may be None
+        words = [word.replace("--no-action-masks", "--action-masks=False") for word in sys.argv[1:]]
         flags, unknown = tyro.cli(Args, args=words, return_unknown_args=True)
         if unknown:
             sys.exit(f"error: there is no {unknown[0].partition('=')[0]} here. {ALONE}")

@@ -23,14 +23,11 @@ import os
 import random
 import re
 import runpy
-import shutil
 import signal
 import sys
 import time
-from collections.abc import Callable
-from contextlib import closing
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 from typing import Generic, NamedTuple, TypeVar, cast
 
@@ -40,11 +37,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
-import safetensors.numpy
 import tyro
+from flax.traverse_util import flatten_dict
 from gymnasium.spaces import Box
 from gymnasium.vector import AutoresetMode, SyncVectorEnv, VectorEnv
-from tensorboard.summary.writer.event_file_writer import EventFileWriter, event_pb2
+from safetensors.numpy import save_file
+from tensorboard.summary import Writer
 
 # The runtime adds resume, evaluation and their flags. Without it, this file still trains.
 FILE = Path(globals().get("__file__", "sac_continuous_jax.py"))  # a notebook has no file
@@ -231,6 +229,7 @@ def make_actor(args: Args, action_space: Box) -> Actor:
 
 
 Metrics = dict[str, jax.Array]
+Schedule = Sequence[tuple[int, bool]]  # for each update, its actor steps and whether it syncs
 
 
 class State(NamedTuple):
@@ -339,7 +338,8 @@ class Agent:
         self._play = jax.jit(self.mean_actions)
         self._act = jax.jit(self.sample_actions)
         # The state is donated, so that it is updated in place.
-        self._update_all = jax.jit(self.update_all, static_argnums=2, donate_argnums=0)
+        self._update = jax.jit(self.update_networks, static_argnums=(2, 3), donate_argnums=0)
+        self._update_many = jax.jit(self.repeat_updates, static_argnums=2, donate_argnums=0)
 
     def outputs(self, observations: jax.Array | np.ndarray) -> tuple[jax.Array, jax.Array]:
         return self._gaussian(self.state.policy, observations)
@@ -352,21 +352,14 @@ class Agent:
         self.state = self.state._replace(key=key)
         return np.asarray(actions)
 
-    def update(
-        self,
-        batch: Batch[np.ndarray],
-        actor_steps: int | list[int],
-        sync: bool | list[bool],
-    ) -> Metrics:
-        """For speed, many updates in one call: given lists, it makes one for each of their entries.
-
-        The updates share out `batch`, and the latest value of each metric comes back.
-        """
-        due = list(zip(np.ravel(actor_steps).tolist(), np.ravel(sync).tolist(), strict=True))
-        kinds = tuple(sorted(set(due)))  # only these are compiled, whatever their order
-        order = np.array([kinds.index(kind) for kind in due], np.int32)
-        self.state, metrics = self._update_all(self.state, batch, kinds, order)
+    def update(self, batch: Batch[np.ndarray], actor_steps: int, sync: bool) -> Metrics:
+        self.state, metrics = self._update(self.state, batch, actor_steps, sync)
         return metrics  # left on the device: reading them would make the host wait
+
+    def update_many(self, batches: Batch[np.ndarray], pattern: Schedule) -> Metrics:
+        """The same as `update` on each of several batches, which lie end to end."""
+        self.state, metrics = self._update_many(self.state, batches, tuple(pattern))
+        return metrics
 
     # The methods below are compiled, so all that changes must come in through their arguments.
 
@@ -424,16 +417,14 @@ class Agent:
             metrics["alpha_loss"] = loss
         return state, metrics
 
-    def update_once(
+    def update_networks(
         self,
+        state: State,
+        batch: Batch[jax.Array],
         actor_steps: int,
         sync: bool,
-        state: State,
-        metrics: Metrics,
-        batch: Batch[jax.Array],
     ) -> tuple[State, Metrics]:
-        state, critic_metrics = self.update_critics(state, batch)
-        metrics = metrics | critic_metrics
+        state, metrics = self.update_critics(state, batch)
         for _ in range(actor_steps):
             state, actor_metrics = self.update_actor(state, batch.observations)
             metrics |= actor_metrics
@@ -442,26 +433,25 @@ class Agent:
             state = state._replace(targets=targets)
         return state, metrics
 
-    def update_all(
+    def repeat_updates(
         self,
         state: State,
-        batch: Batch[jax.Array],
-        kinds: tuple[tuple[int, bool], ...],
-        order: jax.Array,
+        batches: Batch[jax.Array],
+        pattern: Schedule,
     ) -> tuple[State, Metrics]:
-        branches = [partial(self.update_once, *kind) for kind in kinds]
-        if len(order) == 1:
-            return branches[0](state, {}, batch)
-        batches = jax.tree.map(lambda array: array.reshape(len(order), -1, *array.shape[1:]), batch)
+        def follow_pattern(state: State, batches: Batch[jax.Array]) -> tuple[State, Metrics]:
+            metrics: Metrics = {}
+            for index, (actor_steps, sync) in enumerate(pattern):
+                batch = Batch(*(array[index] for array in batches))
+                state, latest = self.update_networks(state, batch, actor_steps, sync)
+                metrics |= latest
+                state = jax.lax.optimization_barrier(state)  # round as separate calls do
+            return state, metrics
 
-        def update(index: jax.Array, latest: tuple[State, Metrics]) -> tuple[State, Metrics]:
-            batch = jax.tree.map(lambda array: array[index], batches)
-            return jax.lax.switch(order[index], branches, *latest, batch)
-
-        # XLA's loop must start with every metric that it hands on. The last kind has them all.
-        _, metrics = jax.eval_shape(branches[-1], state, {}, batch)
-        blanks = jax.tree.map(jnp.zeros_like, metrics)
-        return jax.lax.fori_loop(0, len(order), update, (state, blanks))
+        shape = (-1, len(pattern), self.args.batch_size)  # (repeats, updates, batch)
+        batches = Batch(*(array.reshape(*shape, *array.shape[1:]) for array in batches))
+        state, metrics = jax.lax.scan(follow_pattern, state, batches)
+        return state, {name: values[-1] for name, values in metrics.items()}
 
 
 def explore(args: Args, agent: Agent, observations: np.ndarray, run: "Run") -> np.ndarray:
@@ -472,7 +462,17 @@ def explore(args: Args, agent: Agent, observations: np.ndarray, run: "Run") -> n
     return agent.act(observations)
 
 
-UPDATES_PER_CALL = 256  # at most, since their batches all take memory at once
+def learn(args: Args, agent: Agent, buffer: ReplayBuffer, due: Schedule, run: "Run") -> None:
+    """Make the updates that are due. For speed, one call makes many repeats of a short pattern."""
+    period = math.lcm(args.policy_frequency, args.target_network_frequency)
+    while period <= 4 and len(due) >= 2 * period:
+        count = period * min(len(due) // period, 256 // period)  # all their batches take memory
+        batches = buffer.sample(count * args.batch_size, run.rng)
+        run.losses |= agent.update_many(batches, due[:period])
+        due = due[count:]
+    for actor_steps, sync in due:
+        batch = buffer.sample(args.batch_size, run.rng)
+        run.losses |= agent.update(batch, actor_steps, sync)
 
 
 def train(args: Args, envs: VectorEnv, agent: Agent, buffer: ReplayBuffer, run: "Run") -> None:
@@ -491,102 +491,77 @@ def train(args: Args, envs: VectorEnv, agent: Agent, buffer: ReplayBuffer, run: 
         buffer.add(Batch(observations, actions, rewards, next_observations, terminated), run.idle)
         observations = shown
 
-        actor_steps: list[int] = []  # these two have an entry for each update that is due
-        syncs: list[bool] = []
+        due = []
         for step in steps:  # one for each transition just made, so the schedule ignores --num-envs
             if step <= args.learning_starts or step % args.train_frequency != 0:
                 continue
             for _ in range(args.gradient_steps):
                 run.updates += 1
                 delayed = run.updates % args.policy_frequency == 0
-                actor_steps.append(args.policy_frequency if delayed else 0)
-                syncs.append(run.updates % args.target_network_frequency == 0)
-        for first in range(0, len(syncs), UPDATES_PER_CALL):
-            group = slice(first, first + UPDATES_PER_CALL)
-            batches = buffer.sample(len(syncs[group]) * args.batch_size, run.rng)
-            run.losses |= agent.update(batches, actor_steps[group], syncs[group])
-        run.target_updates += sum(syncs)
+                actor_steps = args.policy_frequency if delayed else 0
+                sync = run.updates % args.target_network_frequency == 0
+                due.append((actor_steps, sync))
+                run.target_updates += sync
+        learn(args, agent, buffer, due, run)
 
 
 # ======== The algorithm ends here. Below, it is handed to the runtime or run alone. ========
 def declare() -> "Declaration":
-    """All that the runtime knows of this script. runtime/declaration.py explains each key."""
+    """What is particular to this script. runtime/declaration.py has every key and its default."""
     return {
-        "version": 1,
+        "version": 2,
         "name": "sac_continuous_jax",
-        "flags": Args,
-        "observations": "vectors",
         "actions": "continuous",
-        "to_env_actions": to_env_actions,
-        "make_env": make_plain_env,
-        "join_envs": join_envs,
-        "agent": Agent,
-        "buffer": ReplayBuffer,
-        "learns_from": "replay",
-        "demonstrate": lambda buffer, step: buffer.add(Batch(*step[:5])),
-        "train": train,
-        "skips_idle": True,
-        "play": Agent.play,
-        "outputs": Agent.outputs,
         "networks": {"policy": None, "critics": "targets", "log_alpha": None},
-        "normalized": ["act", "update.observations", "update.next_observations"],
-        "one_thread": lambda args: args.batch_size * max(args.hidden_sizes, default=0) ** 2 < 4e6,
+        "outputs": Agent.outputs,
+        "normalized": [
+            "act",
+            "update.observations",
+            "update.next_observations",
+            "update_many.observations",
+            "update_many.next_observations",
+        ],
         "ranges": {
             "policy_lr": (0, math.inf),
             "q_lr": (0, math.inf),
             "policy_frequency": (1, 1024),
             "alpha": (0, math.inf),
         },
-        "relatives": {
-            "pixels": "sac_pixels.py",
-            "goals": "sac_her.py",
-            "discrete": "dqn_jax.py",
-            "images": "dqn_atari_jax.py",
-        },
     }
 
 
-# -------- From here on, every JAX script is the same. --------
-ALONE = (
-    "Running alone: no resume, evaluation, video, load_policy, action masks or other adapters. "
-    "For those and their flags, run `pip install .` in a clone of cleanrl-scripts."
-)
-SECRET = r"(?i)pass(word|wd|phrase)|secret|credential|authoriz|token|(api|access|private|license).?key|:.*@"
+# -------- From here on, the scripts differ only in their framework and their buffer. --------
+ALONE = "Running alone. For resume, evaluation, videos and masks, run `pip install .` in a clone."
 
 
 class Run:
     """Counts steps, logs and saves, when the script runs alone. The runtime has its own."""
 
-    def __init__(self, args: Args, folder: Path) -> None:
-        self.folder, self.horizon = folder, args.total_timesteps
+    def __init__(self, args: Args, folder: Path, header: dict) -> None:
+        self.folder, self.header, self.horizon = folder, header, args.total_timesteps
         self.rng = np.random.default_rng(args.seed)
         self.global_step = self.updates = self.target_updates = 0
         self.losses: dict[str, jax.Array] = {}
         self.charts: dict[str, float] = {}
-        self.returns = np.zeros(args.num_envs)
+        self.returns, self.lengths = np.zeros((2, args.num_envs))
         self.idle = np.zeros(args.num_envs, bool)  # only --vectorize has steps that just reset
-        settings = json.loads(args.env_kwargs)
-        hidden = {key: "<secret>" for key in settings if re.search(SECRET, f"{key}{settings[key]}")}
-        config = vars(args) | {"env_kwargs": json.dumps(settings | hidden)}
-        tags = [tag for tag in (*args.tags, *os.environ.get("WANDB_TAGS", "").split(",")) if tag]
-        source = "".join(linecache.getlines(declare.__code__.co_filename))
-        self.header = {"format": 2, "script": declare()["name"], "config": config, "tags": tags}
-        self.header["source_sha256"] = hashlib.sha256(source.encode()).hexdigest()
-        self.stopping = False
+        self.writer = Writer(str(folder))
         self.wandb = None
         if args.track:
-            os.environ.setdefault("WANDB_ERROR_REPORTING", "false")
             import wandb
 
             private = wandb.Settings(x_disable_meta=True, console="off")  # or it stores secrets
-            where = args.wandb_entity, args.wandb_project_name
-            self.wandb = wandb.init(*where, config=config, tags=tags, settings=private)
-        self.events = EventFileWriter(str(folder), flush_secs=5)
+            place, config = (args.wandb_entity, args.wandb_project_name), header["config"]
+            self.wandb = wandb.init(*place, config=config, tags=header["tags"], settings=private)
         self.started = time.time()
+        self.is_stopped = False
+        (folder / "run.json").write_text(json.dumps(header | {"status": "running"}, default=str))
 
     def log(self, step: int, values: dict[str, float]) -> None:
-        summary = {"value": [{"tag": tag, "simple_value": value} for tag, value in values.items()]}
-        self.events.add_event(event_pb2.Event(wall_time=time.time(), step=step, summary=summary))
+        for tag, value in values.items():
+            if not np.isfinite(value):
+                sys.exit(f"error: non-finite {tag} at step {step}")
+            self.writer.add_scalar(tag, value, step)
         if self.wandb:
             self.wandb.log(values | {"global_step": step})
 
@@ -597,87 +572,88 @@ class Run:
             sys.exit(f"error: non-finite reward or observation at step {first}")
         self.global_step += len(rewards)
         self.returns += rewards
+        self.lengths += 1
         for index in ended.nonzero()[0].tolist():
             self.log(first + index, {"charts/episodic_return": self.returns[index]})
+            self.log(first + index, {"charts/episodic_length": self.lengths[index]})
             print(f"step {first + index}: return {self.returns[index]:g}")
-            self.returns[index] = 0
+        self.returns[ended] = self.lengths[ended] = 0
         return range(first, min(self.global_step, self.horizon) + 1)
 
-    def stop(self, *_: object) -> None:
-        """The first Ctrl-C waits for the step to end: an update has donated the weights."""
-        self.stopping = True
-        signal.signal(signal.SIGINT, signal.default_int_handler)
+    def stop(self, number: int, frame: object) -> None:
+        """A first signal waits for the step to end, since an update has donated the weights."""
+        if self.is_stopped:
+            raise KeyboardInterrupt
+        self.is_stopped = True
 
     def continues(self) -> bool:
-        if self.stopping:
+        if self.is_stopped:
             raise KeyboardInterrupt
         step = self.global_step
         if step > 0 and (step % 1000 < len(self.returns) or step >= self.horizon):
-            losses = {f"losses/{name}": float(value) for name, value in self.losses.items()}
-            if not np.isfinite(list(losses.values())).all():
-                sys.exit(f"error: non-finite loss by step {step}: {losses}")
-            speed = {"charts/SPS": step / (time.time() - self.started)}
-            self.log(step, losses | self.charts | speed)
+            self.log(step, {f"losses/{name}": float(loss) for name, loss in self.losses.items()})
+            self.log(step, self.charts | {"charts/SPS": step / (time.time() - self.started)})
         return step < self.horizon
 
-    def save(self, status: str, agent: Agent) -> None:
-        if status in ("finished", "interrupted"):
-            weights = {
-                jax.tree_util.keystr(path, simple=True, separator="/"): np.array(leaf)
-                for path, leaf in jax.tree.leaves_with_path(agent.state.policy)
-            }
-            metadata = {key: json.dumps(value, default=str) for key, value in self.header.items()}
-            safetensors.numpy.save_file(weights, self.folder / "model.safetensors", metadata)
-        progress = {"global_step": self.global_step, "runtime_s": time.time() - self.started}
-        record = self.header | progress | {"status": status}
+    def save(self, agent: Agent, status: str) -> None:
+        self.is_stopped = True
+        weights = jax.device_get(flatten_dict(agent.state.policy, sep="/"))
+        metadata = {key: json.dumps(value, default=str) for key, value in self.header.items()}
+        save_file(weights, self.folder / "model.safetensors", metadata)
+        record = self.header | {"status": status, "global_step": self.global_step}
+        record["runtime_s"] = time.time() - self.started
         (self.folder / "run.json").write_text(json.dumps(record, indent=2, default=str))
+        self.writer.close()
+        if self.wandb:
+            self.wandb.finish(int(status != "finished"))
+
+
+def make_header(args: Args) -> dict:
+    settings = json.loads(args.env_kwargs)
+    for key, value in settings.items():
+        if not isinstance(value, int | float) or "pass" in key.lower():  # text may be a password
+            settings[key] = "<secret>"
+    config = vars(args) | {"env_kwargs": json.dumps(settings)}
+    tags = [tag for tag in (*args.tags, *os.environ.get("WANDB_TAGS", "").split(",")) if tag]
+    source = "".join(linecache.getlines(declare.__code__.co_filename))
+    header = {"format": 2, "script": declare()["name"], "config": config, "tags": tags}
+    return header | {"source_sha256": hashlib.sha256(source.encode()).hexdigest()}
+
+
+def make_env_without_mask(args: Args) -> gym.Env:
+    env = make_plain_env(args)
+    observation, info = env.reset(seed=0)
+    keys = info | observation if isinstance(observation, dict) else info
+    has_mask = "action_mask" in keys or env.has_wrapper_attr("action_masks")
+    if has_mask or vars(args).get("action_masks"):
+        sys.exit(f"error: the environment's action mask would be ignored. {ALONE}")
+    return env
 
 
 def train_alone(args: Args) -> Path:
     print(ALONE)
     sys.path.append(os.getcwd())  # for a module:Id
-    name = re.sub(r'[<>:"/\\|?*]', "-", f"{args.env_id}__{args.exp_name}__{args.seed}")
-    folder = Path(args.runs_dir, f"{name}__{time.time_ns()}").expanduser().absolute()
-    declared = declare()
-    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # so that runs can share a GPU
-    on_cpu = not (args.cuda and shutil.which("nvidia-smi"))
-    small = "one_thread" in declared and declared["one_thread"](args)
-    one_thread = on_cpu and small and "PJRT_NPROC" not in os.environ
-    if one_thread:  # JAX reads these settings once, when it starts
-        jax.config.update("jax_cpu_enable_async_dispatch", False)
-        os.environ["PJRT_NPROC"] = "1"
-    if not args.cuda:
-        jax.config.update("jax_platforms", "cpu")
-    # An earlier run in this process may have started the GPU.
-    jax.config.update("jax_default_device", jax.devices(None if args.cuda else "cpu")[0])
-    with closing(join_envs(args)) as trial:
-        masks = vars(args).get("action_masks")
-        if masks or (masks is None and "action_mask" in trial.reset(seed=0)[1]):
-            sys.exit(f"error: the environment's action mask would be ignored. {ALONE}")
+    if vars(args).get("action_masks") is not False:
+        join_envs(args, make_env_without_mask).close()
     random.seed(args.seed)
     np.random.seed(args.seed)
+    if not args.cuda:
+        jax.config.update("jax_platforms", "cpu")
     envs = join_envs(args)
-    spaces = envs.single_observation_space, envs.single_action_space
-    agent, buffer = declared["agent"](args, *spaces), declared["buffer"](args, *spaces)
-    run, status = Run(args, folder), "failed"
-    run.save("running", agent)
-    handler = signal.signal(signal.SIGINT, run.stop)
+    agent = Agent(args, envs.single_observation_space, envs.single_action_space)
+    buffer = ReplayBuffer(args, envs.single_observation_space, envs.single_action_space)
+    name = re.sub(r"[^\w.-]", "-", f"{args.env_id}__{args.exp_name}__{args.seed}__{time.time_ns()}")
+    run = Run(args, Path(args.runs_dir, name).expanduser().absolute(), make_header(args))
+    signal.signal(signal.SIGINT, run.stop)
+    signal.signal(signal.SIGTERM, run.stop)
     try:
         train(args, envs, agent, buffer, run)
-        status = "finished"
     except KeyboardInterrupt:
-        status = "interrupted"
+        run.save(agent, "interrupted")
         raise
-    finally:
-        signal.signal(signal.SIGINT, handler)
-        if one_thread:
-            del os.environ["PJRT_NPROC"]  # or programs started later would inherit it
-        run.save(status, agent)
-        run.events.close()
-        if run.wandb:
-            run.wandb.finish(int(status != "finished"))
-        envs.close()
-    return folder
+    run.save(agent, "finished")
+    envs.close()
+    return run.folder
 
 
 runtime = None if RuntimeFlags is object else Script(declare, "jax")
@@ -690,9 +666,8 @@ load_policy = runtime.load_policy if runtime else lambda path, env: sys.exit(ALO
 if __name__ == "__main__" and "__file__" in globals():  # in a notebook, call main(Args(...))
     if runtime:
         runtime.run_command_line()
-    else:
-        spelt = {"--action-masks": "--action-masks=True", "--no-action-masks": "--action-masks=False"}
-        words = [spelt.get(word, word) for word in sys.argv[1:]]  # tyro wants a value for that one
+    else:  # tyro wants a value for a switch that may be None
+        words = [word.replace("--no-action-masks", "--action-masks=False") for word in sys.argv[1:]]
         flags, unknown = tyro.cli(Args, args=words, return_unknown_args=True)
         if unknown:
             sys.exit(f"error: there is no {unknown[0].partition('=')[0]} here. {ALONE}")

@@ -23,10 +23,10 @@ import os
 import random
 import re
 import runpy
+import signal
 import sys
 import time
 from collections.abc import Callable
-from contextlib import closing
 from copy import deepcopy
 from dataclasses import dataclass
 from functools import partial
@@ -35,13 +35,13 @@ from typing import Any, Generic, NamedTuple, TypeVar, cast
 
 import gymnasium as gym
 import numpy as np
-import safetensors.numpy
 import torch
 import tyro
 from gymnasium.spaces import Box, Dict, Tuple
 from gymnasium.vector import AutoresetMode, SyncVectorEnv, VectorEnv
 from PIL import Image
-from tensorboard.summary.writer.event_file_writer import EventFileWriter, event_pb2
+from safetensors.numpy import save_file
+from tensorboard.summary import Writer
 from torch import Tensor, nn
 
 # The runtime adds resume, evaluation and their flags. Without it, this file still trains.
@@ -609,25 +609,15 @@ def train(args: Args, envs: VectorEnv, agent: Agent, buffer: ReplayBuffer, run: 
 
 # ======== The algorithm ends here. Below, it is handed to the runtime or run alone. ========
 def declare() -> "Declaration":
-    """All that the runtime knows of this script. runtime/declaration.py explains each key."""
+    """What is particular to this script. runtime/declaration.py has every key and its default."""
     return {
-        "version": 1,
+        "version": 2,
         "name": "sac_pixels",
-        "flags": Args,
         "observations": "images",
         "images": {"stack": with_frame_stacks, "takes_parts": True},
         "actions": "continuous",
-        "to_env_actions": to_env_actions,
-        "make_env": make_plain_env,
-        "join_envs": join_envs,
-        "agent": Agent,
-        "buffer": ReplayBuffer,
-        "learns_from": "replay",
-        "train": train,
-        "skips_idle": True,
-        "play": Agent.play,
-        "outputs": lambda agent, observations: agent.policy(agent.policy.encode(observations)),
         "networks": {"policy": None, "critics": "targets", "temperature": None},
+        "outputs": lambda agent, observations: agent.policy(agent.policy.encode(observations)),
         "ranges": {
             "channels": (1, 4096),
             "image_features": (2, 16_384),
@@ -637,50 +627,40 @@ def declare() -> "Declaration":
             "policy_frequency": (1, 1024),
             "alpha": (0, math.inf),
         },
-        "relatives": {"continuous": "sac_continuous.py", "discrete": "dqn.py", "images": "dqn_atari.py"},
     }
 
 
-# -------- From here on, every torch script is the same. --------
-ALONE = (
-    "Running alone: no resume, evaluation, video, load_policy, action masks or other adapters. "
-    "For those and their flags, run `pip install .` in a clone of cleanrl-scripts."
-)
-SECRET = r"(?i)pass(word|wd|phrase)|secret|credential|authoriz|token|(api|access|private|license).?key|:.*@"
+# -------- From here on, the scripts differ only in their framework and their buffer. --------
+ALONE = "Running alone. For resume, evaluation, videos and masks, run `pip install .` in a clone."
 
 
 class Run:
     """Counts steps, logs and saves, when the script runs alone. The runtime has its own."""
 
-    def __init__(self, args: Args, folder: Path) -> None:
-        self.folder, self.horizon = folder, args.total_timesteps
+    def __init__(self, args: Args, folder: Path, header: dict) -> None:
+        self.folder, self.header, self.horizon = folder, header, args.total_timesteps
         self.rng = np.random.default_rng(args.seed)
         self.global_step = self.updates = self.target_updates = 0
         self.losses: dict[str, Tensor] = {}
         self.charts: dict[str, float] = {}
-        self.returns = np.zeros(args.num_envs)
+        self.returns, self.lengths = np.zeros((2, args.num_envs))
         self.idle = np.zeros(args.num_envs, bool)  # only --vectorize has steps that just reset
-        settings = json.loads(args.env_kwargs)
-        hidden = {key: "<secret>" for key in settings if re.search(SECRET, f"{key}{settings[key]}")}
-        config = vars(args) | {"env_kwargs": json.dumps(settings | hidden)}
-        tags = [tag for tag in (*args.tags, *os.environ.get("WANDB_TAGS", "").split(",")) if tag]
-        source = "".join(linecache.getlines(declare.__code__.co_filename))
-        self.header = {"format": 2, "script": declare()["name"], "config": config, "tags": tags}
-        self.header["source_sha256"] = hashlib.sha256(source.encode()).hexdigest()
+        self.writer = Writer(str(folder))
         self.wandb = None
         if args.track:
-            os.environ.setdefault("WANDB_ERROR_REPORTING", "false")
             import wandb
 
             private = wandb.Settings(x_disable_meta=True, console="off")  # or it stores secrets
-            where = args.wandb_entity, args.wandb_project_name
-            self.wandb = wandb.init(*where, config=config, tags=tags, settings=private)
-        self.events = EventFileWriter(str(folder), flush_secs=5)
+            place, config = (args.wandb_entity, args.wandb_project_name), header["config"]
+            self.wandb = wandb.init(*place, config=config, tags=header["tags"], settings=private)
         self.started = time.time()
+        (folder / "run.json").write_text(json.dumps(header | {"status": "running"}, default=str))
 
     def log(self, step: int, values: dict[str, float]) -> None:
-        summary = {"value": [{"tag": tag, "simple_value": value} for tag, value in values.items()]}
-        self.events.add_event(event_pb2.Event(wall_time=time.time(), step=step, summary=summary))
+        for tag, value in values.items():
+            if not np.isfinite(value):
+                sys.exit(f"error: non-finite {tag} at step {step}")
+            self.writer.add_scalar(tag, value, step)
         if self.wandb:
             self.wandb.log(values | {"global_step": step})
 
@@ -691,68 +671,79 @@ class Run:
             sys.exit(f"error: non-finite reward or observation at step {first}")
         self.global_step += len(rewards)
         self.returns += rewards
+        self.lengths += 1
         for index in ended.nonzero()[0].tolist():
             self.log(first + index, {"charts/episodic_return": self.returns[index]})
+            self.log(first + index, {"charts/episodic_length": self.lengths[index]})
             print(f"step {first + index}: return {self.returns[index]:g}")
-            self.returns[index] = 0
+        self.returns[ended] = self.lengths[ended] = 0
         return range(first, min(self.global_step, self.horizon) + 1)
 
     def continues(self) -> bool:
         step = self.global_step
         if step > 0 and (step % 1000 < len(self.returns) or step >= self.horizon):
-            losses = {f"losses/{name}": float(value) for name, value in self.losses.items()}
-            if not np.isfinite(list(losses.values())).all():
-                sys.exit(f"error: non-finite loss by step {step}: {losses}")
-            speed = {"charts/SPS": step / (time.time() - self.started)}
-            self.log(step, losses | self.charts | speed)
+            self.log(step, {f"losses/{name}": float(loss) for name, loss in self.losses.items()})
+            self.log(step, self.charts | {"charts/SPS": step / (time.time() - self.started)})
         return step < self.horizon
 
-    def save(self, status: str, agent: Agent) -> None:
-        if status in ("finished", "interrupted"):
-            state = agent.policy.state_dict()
-            weights = {name: tensor.cpu().contiguous().numpy() for name, tensor in state.items()}
-            metadata = {key: json.dumps(value, default=str) for key, value in self.header.items()}
-            safetensors.numpy.save_file(weights, self.folder / "model.safetensors", metadata)
-        progress = {"global_step": self.global_step, "runtime_s": time.time() - self.started}
-        record = self.header | progress | {"status": status}
+    def save(self, agent: Agent, status: str) -> None:
+        state = agent.policy.state_dict()
+        weights = {name: tensor.cpu().contiguous().numpy() for name, tensor in state.items()}
+        metadata = {key: json.dumps(value, default=str) for key, value in self.header.items()}
+        save_file(weights, self.folder / "model.safetensors", metadata)
+        record = self.header | {"status": status, "global_step": self.global_step}
+        record["runtime_s"] = time.time() - self.started
         (self.folder / "run.json").write_text(json.dumps(record, indent=2, default=str))
+        self.writer.close()
+        if self.wandb:
+            self.wandb.finish(int(status != "finished"))
+
+
+def make_header(args: Args) -> dict:
+    settings = json.loads(args.env_kwargs)
+    for key, value in settings.items():
+        if not isinstance(value, int | float) or "pass" in key.lower():  # text may be a password
+            settings[key] = "<secret>"
+    config = vars(args) | {"env_kwargs": json.dumps(settings)}
+    tags = [tag for tag in (*args.tags, *os.environ.get("WANDB_TAGS", "").split(",")) if tag]
+    source = "".join(linecache.getlines(declare.__code__.co_filename))
+    header = {"format": 2, "script": declare()["name"], "config": config, "tags": tags}
+    return header | {"source_sha256": hashlib.sha256(source.encode()).hexdigest()}
+
+
+def make_env_without_mask(args: Args) -> gym.Env:
+    env = make_plain_env(args)
+    observation, info = env.reset(seed=0)
+    keys = info | observation if isinstance(observation, dict) else info
+    has_mask = "action_mask" in keys or env.has_wrapper_attr("action_masks")
+    if has_mask or vars(args).get("action_masks"):
+        sys.exit(f"error: the environment's action mask would be ignored. {ALONE}")
+    return env
 
 
 def train_alone(args: Args) -> Path:
     print(ALONE)
     sys.path.append(os.getcwd())  # for a module:Id
-    name = re.sub(r'[<>:"/\\|?*]', "-", f"{args.env_id}__{args.exp_name}__{args.seed}")
-    folder = Path(args.runs_dir, f"{name}__{time.time_ns()}").expanduser().absolute()
-    with closing(join_envs(args)) as trial:
-        masks = vars(args).get("action_masks")
-        if masks or (masks is None and "action_mask" in trial.reset(seed=0)[1]):
-            sys.exit(f"error: the environment's action mask would be ignored. {ALONE}")
+    if vars(args).get("action_masks") is not False:
+        join_envs(args, make_env_without_mask).close()
     random.seed(args.seed)
     np.random.seed(args.seed)
     torch.manual_seed(args.seed)
     torch.set_flush_denormal(True)  # for speed: Adam's moments decay to where CPUs crawl
-    np.empty(30_000_000, np.uint8)  # for speed: after freeing this, glibc keeps smaller blocks
-    declared = declare()
-    if "one_thread" in declared and declared["one_thread"](args):
-        torch.set_num_threads(int(os.environ.get("OMP_NUM_THREADS", 1)))
     envs = join_envs(args)
-    spaces = envs.single_observation_space, envs.single_action_space
-    agent, buffer = declared["agent"](args, *spaces), declared["buffer"](args, *spaces)
-    run, status = Run(args, folder), "failed"
-    run.save("running", agent)
+    agent = Agent(args, envs.single_observation_space, envs.single_action_space)
+    buffer = ReplayBuffer(args, envs.single_observation_space, envs.single_action_space)
+    name = re.sub(r"[^\w.-]", "-", f"{args.env_id}__{args.exp_name}__{args.seed}__{time.time_ns()}")
+    run = Run(args, Path(args.runs_dir, name).expanduser().absolute(), make_header(args))
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # stop as for Ctrl-C
     try:
         train(args, envs, agent, buffer, run)
-        status = "finished"
     except KeyboardInterrupt:
-        status = "interrupted"
+        run.save(agent, "interrupted")
         raise
-    finally:
-        run.save(status, agent)
-        run.events.close()
-        if run.wandb:
-            run.wandb.finish(int(status != "finished"))
-        envs.close()
-    return folder
+    run.save(agent, "finished")
+    envs.close()
+    return run.folder
 
 
 runtime = None if RuntimeFlags is object else Script(declare, "torch")
@@ -765,9 +756,8 @@ load_policy = runtime.load_policy if runtime else lambda path, env: sys.exit(ALO
 if __name__ == "__main__" and "__file__" in globals():  # in a notebook, call main(Args(...))
     if runtime:
         runtime.run_command_line()
-    else:
-        spelt = {"--action-masks": "--action-masks=True", "--no-action-masks": "--action-masks=False"}
-        words = [spelt.get(word, word) for word in sys.argv[1:]]  # tyro wants a value for that one
+    else:  # tyro wants a value for a switch that may be None
+        words = [word.replace("--no-action-masks", "--action-masks=False") for word in sys.argv[1:]]
         flags, unknown = tyro.cli(Args, args=words, return_unknown_args=True)
         if unknown:
             sys.exit(f"error: there is no {unknown[0].partition('=')[0]} here. {ALONE}")

@@ -53,12 +53,12 @@ def lone_run(cwd, monkeypatch):
     """A script that runs alone sets up its process for good. This undoes that."""
     monkeypatch.setattr(sys, "path", list(sys.path))
     monkeypatch.setitem(sys.modules, "__main__", sys.modules["__main__"])
-    monkeypatch.setenv("PJRT_NPROC", "1")
+    handlers = {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)}
     yield
+    for number, handler in handlers.items():
+        signal.signal(number, handler)
     if torch := sys.modules.get("torch"):
         torch.set_flush_denormal(False)
-    if jax := sys.modules.get("jax"):
-        jax.config.update("jax_default_device", None)
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -99,7 +99,7 @@ def test_a_scripts_command_runs_with_a_tiny_budget(name, flags, monkeypatch, cap
         tiny |= {"train_frequency": 5, "gradient_steps": 1}
         if "pqn" in name:
             tiny = {"num_envs": 1, "total_timesteps": 40, "num_steps": 20, "num_minibatches": 1, "update_epochs": 1}
-        tiny |= {"hidden_sizes": (16, 16)} if "hidden_sizes" in vars(args) else {}
+        tiny |= {"hidden_sizes": (16, 16)} if "hidden_sizes" in vars(args) and not args.init_from else {}
         assert record(script(name).main(replace(args, **tiny, eval_episodes=1, eval_max_steps=5)))["updates"] == 2
 
 
@@ -108,6 +108,10 @@ def test_a_tool_accepts_its_commands_flags(name, flags, monkeypatch):
     tool, parsed = importlib.import_module(name), []
     owner = importlib.import_module("benchmark.recipes.study") if "recipes" in name else tool
     monkeypatch.setattr(owner, "exit_with", lambda _, options: parsed.append(options))
+    if not flags and name.removeprefix("benchmark.") in ("compare", "export", "rlops", "sweep", "tune"):
+        with pytest.raises(SystemExit, match="0"):  # only named in a sentence, without the flags that it needs
+            tool.main(["--help"])
+        return
     tool.main(shlex.split(flags))
     (options,) = parsed
     if name == "benchmark.sb3":

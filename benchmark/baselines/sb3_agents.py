@@ -44,7 +44,7 @@ def make_envs(script: Any, args: Any) -> Any:
     from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecFrameStack, VecNormalize
 
     options: dict[str, Any] = {"seed": args.seed, "vec_env_cls": SubprocVecEnv if args.async_envs else DummyVecEnv}
-    if script.declare()["observations"] == "vectors":
+    if script.runtime.algorithm().observations == "vectors":
         envs = make_vec_env(lambda: script.make_env(args), args.num_envs, **options)
         return VecNormalize(envs, norm_reward=False, clip_obs=CLIP) if args.normalize_observations else envs
     if takes_views(script):

@@ -54,13 +54,13 @@ def without_networks(script: Any, agent: Any, link: TransferCounter) -> Proxy:
         link.send("act", observations)
         return rng.integers(agent.num_actions, size=len(observations))
 
-    def update(batch: Any, *syncs: Sequence[int]) -> Any:
-        link.send("learn", *batch, *map(np.array, syncs))
+    def update(batch: Any) -> Any:
+        link.send("learn", *batch)
         if hasattr(batch, "weights"):  # Prioritized replay wants each sample's loss back.
             return script.torch.from_numpy(rng.random(len(batch.weights))), {}
         return {}
 
-    return Proxy(agent, act=act, update=update, sync_target=lambda: None, updates_per_call=lambda: 64)
+    return Proxy(agent, act=act, update=update, sync_target=lambda: None)
 
 
 def make_buffer(script: Any, args: Any, envs: Any, place: Place, link: TransferCounter) -> Any:

@@ -37,7 +37,7 @@ def num_envs_table(args: argparse.Namespace) -> Table:
 def full_buffer(script: Any, size: int, rng: np.random.Generator) -> Any:
     """Made-up transitions, from many environments so that it fills quickly."""
     args = script.Args(num_envs=max(1, size // 200), buffer_size=size, learning_starts=size)
-    is_pixel = script.declare()["observations"] == "images"
+    is_pixel = script.runtime.algorithm().observations == "images"
     space = Box(0, 255, (4, 84, 84), np.uint8) if is_pixel else Box(-1, 1, (4,))
     buffer, zeros = script.ReplayBuffer(args, space, Discrete(2)), np.zeros(args.num_envs, int)
     observations = np.broadcast_to(space.sample(), (args.num_envs, *space.shape))

@@ -87,7 +87,7 @@ def train_ours(script: Any, args: Any, pace: TurnTimer) -> None:
             return run.continues()
 
         envs = pace.proxy(ENVIRONMENTS, envs, "step", "send", "recv")
-        agent = pace.proxy(NETWORKS, agent, "act", "q_values", "update", "sync_target")
+        agent = pace.proxy(NETWORKS, agent, "act", "q_values", "update", "update_many", "sync_target")
         buffer = pace.proxy(BUFFER, buffer, "add", "begin_episodes", "sample", "update_priorities")
         script.train(args, envs, agent, buffer, Proxy(run, continues=continues))
 

@@ -19,6 +19,7 @@ from ..runtime.storage.script_fingerprints import MARK, digest_of, read_source
 PACKAGE = Path(__file__).parent.parent
 EXTRAS = {"torch": "torch", "jax": "jax", "flax": "jax", "optax": "jax"}
 ACTING = {"play", "to_env_actions"}  # keys of a declaration, and our names for their functions
+DEFAULTS = ("Agent.play", "to_env_actions")  # the values that those keys have when they are left out
 
 
 @dataclass(frozen=True)
@@ -43,7 +44,8 @@ def acting_code(source: str) -> list[str]:
                 found += node.body[1:] if ast.get_docstring(node) else node.body
             elif isinstance(node, ast.Dict):
                 entries = zip(node.keys, node.values, strict=True)
-                found += [value for key, value in entries if isinstance(key, ast.Constant) and key.value in ACTING]
+                values = [value for key, value in entries if isinstance(key, ast.Constant) and key.value in ACTING]
+                found += [value for value in values if ast.unparse(value) not in DEFAULTS]
     return list(map(ast.dump, found))
 
 

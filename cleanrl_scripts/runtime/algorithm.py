@@ -2,7 +2,7 @@
 
 import shlex
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence, Set
 from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Any, Literal, get_args, get_origin, get_type_hints
@@ -10,7 +10,7 @@ from typing import Any, Literal, get_args, get_origin, get_type_hints
 import gymnasium as gym
 import numpy as np
 
-from .declaration import VERSION, Declaration, Demonstrated, Images
+from .declaration import VERSIONS, Declaration, Demonstrated, Images
 from .flags.definitions import Flags, RunFlags
 from .frameworks.base import Framework
 
@@ -23,6 +23,7 @@ NEEDED_FLAGS = {
     "images": "screen_size frame_stack grayscale scale_images",
     "atari": "auto_fire",
 }
+NEEDED_KEYS = {"flags", "observations", "make_env", "join_envs", "agent", "train", "play", "outputs"}  # or a default
 ATARI_KEYS = {"atari_game", "auto_fire", "eval_epsilon"}
 WORDS = {Callable: "a function or class", type: "a class", Mapping: "a dictionary", Sequence: "a list", str: "a text"}
 
@@ -86,12 +87,12 @@ def words_for(flags: Mapping[str, Any]) -> list[str]:
     return words
 
 
-def check_keys(what: str, given: Any, kind: Any) -> None:
+def check_keys(what: str, given: Any, kind: Any, needed: Set[str] = frozenset()) -> None:
     """Hold a dictionary to its TypedDict."""
     if not isinstance(given, Mapping):
         raise TypeError(f"{what} must be a dictionary, not {given!r}")
     for problem, keys in [
-        ("lacks", kind.__required_keys__ - given.keys()),
+        ("lacks", (kind.__required_keys__ | needed) - given.keys()),
         ("has the unknown", given.keys() - kind.__annotations__.keys()),
     ]:
         if keys:
@@ -123,15 +124,14 @@ def check_args_class(algorithm: Algorithm) -> None:
             raise TypeError(f"""in the declaration's "ranges", "{name}" must be (least, greatest), not {bounds!r}""")
 
 
-def checked(declaration: Declaration, framework: Framework, file: Path | None, source: str) -> Algorithm:
+def checked(declaration: Any, framework: Framework, file: Path | None, source: str) -> Algorithm:
     """A fault here is a mistake in the script, so it raises a TypeError that keeps its traceback."""
-    version = declaration.get("version", VERSION) if isinstance(declaration, Mapping) else VERSION
-    if version != VERSION:  # first, since another version has other keys
-        problem = f"the declaration has version {version!r}, and this runtime reads {VERSION}"
+    version = declaration.get("version", 1) if isinstance(declaration, Mapping) else 1
+    if version not in VERSIONS:  # first, since another version has other keys
+        problem = f"the declaration has version {version!r}, and this runtime reads {VERSIONS}"
         raise TypeError(f"{problem}; upgrade the package")
-    check_keys("the declaration", declaration, Declaration)
-    keys_and_values: Mapping[str, Any] = declaration
-    algorithm = Algorithm(framework=framework, file=file, source=source, **keys_and_values)
+    check_keys("the declaration", declaration, Declaration, NEEDED_KEYS)
+    algorithm = Algorithm(framework=framework, file=file, source=source, **declaration)
     if (algorithm.observations == "images") != (algorithm.images is not None):
         raise TypeError('the declaration needs "images" if, and only if, its "observations" are "images"')
     if algorithm.images is not None:

@@ -8,7 +8,7 @@ from typing import Any, Literal
 import gymnasium as gym
 
 from .algorithm import Algorithm, checked
-from .declaration import Declaration
+from .declaration import Declaration, with_defaults
 from .environments.making import Environments
 from .flags.command_line import parse_command_line
 from .flags.definitions import (
@@ -62,7 +62,10 @@ class Script:
         self.file = Path(origin).absolute() if is_file else None
 
     def algorithm(self) -> Algorithm:
-        return checked(self.declare(), self.framework, self.file, self.source)
+        declared: Any = self.declare()
+        if isinstance(declared, dict) and declared.get("version") == 2:
+            declared = with_defaults(declared, self.declare.__globals__, self.framework.libraries[0])
+        return checked(declared, self.framework, self.file, self.source)
 
     def main(self, args: Flags, given: Collection[str] = (), train: Callable | None = None) -> Path:
         """Train, resume or evaluate, and return the run's folder. Bad input exits with 2, and a failed run with 1.

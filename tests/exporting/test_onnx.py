@@ -212,7 +212,7 @@ def test_an_edited_network_is_exported_from_its_own_runs_copy(name, changes, mon
 @pytest.mark.parametrize(
     ("name", "changes"),
     [
-        ("dqn_jax", ('"play": Agent.play', '"play": lambda agent, seen: abs(agent.play(seen) - (seen[:, 0] > 0))')),
+        ("dqn_jax", ('"actions":', '"play": lambda agent, seen: abs(agent.play(seen) - (seen[:, 0] > 0)), "actions":')),
         ("sac_continuous", (SCALING, "shares = (1 - actions.reshape(-1, *space.shape) / 2) / 2")),
     ],
 )
@@ -346,7 +346,7 @@ def test_only_a_near_tie_excuses_another_choice(gap, is_tie):
     graph = Graph()
     graph("ArgMax", "observation", axis=1, keepdims=0, name="action")
     model = graph.model({"observation": TensorSpec(np.float32, (3,))}, {"action": TensorSpec(np.int64, ())})
-    steps = onnx_checker.Steps({"observation": np.float32([[1, 0, 1 - gap], [0, 5, 0]])}, np.array([2, 1]))
+    steps = onnx_checker.Rollout({"observation": np.float32([[1, 0, 1 - gap], [0, 5, 0]])}, np.array([2, 1]))
     assert onnx_checker.are_tied(model, steps, np.arange(3)) == is_tie
 
 
@@ -354,7 +354,7 @@ def test_only_a_near_tie_excuses_another_choice(gap, is_tie):
     ("name", "changes", "cause"),
     [
         ("dqn_jax", (DENSE_RELU, "features = jnp.sort(nn.Dense(size)(features))"), "uses JAX's sort"),
-        ("dqn_jax", ('"play": Agent.play', '"play": Agent.act'), "JAX cannot trace"),
+        ("dqn_jax", ('"actions":', '"play": Agent.act, "actions":'), "JAX cannot trace"),
         on_request(
             "dqn",
             ("self.policy(observations).argmax(1)", "self.policy(observations * (observations.sum() or 1)).argmax(1)"),

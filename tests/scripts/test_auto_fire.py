@@ -5,7 +5,7 @@ import gymnasium as gym
 import numpy as np
 import pytest
 import torch
-from harness import ATARI, PQN, each, record, resume, scalars, script, spy, tiny_args, train, weights
+from harness import ATARI, PQN, declaring, each, record, resume, scalars, script, spy, tiny_args, train, weights
 from stable_baselines3.common.atari_wrappers import MaxAndSkipEnv, WarpFrame
 
 from cleanrl_scripts.runtime.environments.atari import AtariGame
@@ -34,10 +34,8 @@ def always_move_right(name, monkeypatch):
 
 @each(ATARI)
 def test_a_policy_that_never_fires_loses_its_lives_in_training_and_evaluation(name, monkeypatch):
-    declared = script(name).declare()
-    declared["images"]["eval_epsilon"] = 0
+    declaring(monkeypatch, name, images=script(name).runtime.algorithm().images | {"eval_epsilon": 0})
     flags = always_move_right(name, monkeypatch)
-    monkeypatch.setattr(script(name).runtime, "declare", lambda: declared | {"play": script(name).Agent.play})
     steps = spy(monkeypatch, AtariGame, "step")
     folder = train(name, total_timesteps=1000, **flags)
     assert len(scalars(folder)["charts/episodic_length"]) >= 2

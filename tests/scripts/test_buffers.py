@@ -235,7 +235,7 @@ def test_the_frame_rings_recent_returns_skip_last_frames_and_run_on_past_truncat
             for transition in reversed(transitions):
                 total = transition["reward"] + 0.5 * total * (not transition["terminated"])
                 expected += [total] * int(transition["slot"] + rows >= slots_used)
-        assert sorted(world.buffer.recent_returns(step + 2)) == sorted(expected)
+        assert sorted(script("rainbow_atari").recent_returns(world.buffer, step + 2)) == sorted(expected)
 
 
 @each(["dqn_atari", "dqn_atari_jax"])

@@ -7,7 +7,7 @@ import pytest
 import stable_baselines3 as sb3
 import torch
 from gymnasium.spaces import Box, Discrete
-from harness import DQN, each, edited, script, spy, tiny_args, train
+from harness import DQN, each, edited, script, spy, tiny_args, tiny_flags, train, weights
 from stable_baselines3.common.logger import Logger
 from stable_baselines3.common.type_aliases import ReplayBufferSamples
 
@@ -139,3 +139,10 @@ def test_frames_reach_the_agent_as_uint8(name, monkeypatch, cwd):
     train(name)
     frames = [acts[0][1], updates[0][1].observations, updates[0][1].next_observations]
     assert [array.dtype for array in frames] == [np.uint8] * 3
+
+
+def test_a_second_head_trains_in_the_jax_network(cwd):
+    mine = edited("dqn_atari_jax", "return q_head(features)", "return q_head(features) + nn.Dense(1)(features)")
+    model = weights(mine.main(mine.Args(**tiny_flags("dqn_atari_jax", screen_size=(3, 3)))))
+    assert [model[f"params/Dense_{number}/bias"].size for number in range(3)] == [2, 128, 1]
+    assert model["params/Dense_2/bias"].any()

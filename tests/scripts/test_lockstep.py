@@ -55,7 +55,7 @@ def test_with_the_zoos_cartpole_settings_both_end_with_the_same_weights(rounds, 
     peer.policy.optimizer = torch.optim.Adam(peer.q_net.parameters(), fused=True)  # it rounds in its own way
     draw_from(rng, peer, monkeypatch)
     with ExitStack() as stack:
-        tune_for_cpu(module.declare()["one_thread"](args), stack)
+        tune_for_cpu(module.runtime.algorithm().one_thread(args), stack)
         peer.learn(args.total_timesteps)
 
     assert peer._n_updates == record(folder)["updates"] == (rounds - 3) * args.gradient_steps

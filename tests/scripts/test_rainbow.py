@@ -294,8 +294,8 @@ def test_recent_returns_are_discounted_sums_up_to_a_termination():
             expected[first, env] += 0.9 ** (row - first) * rewards[row, env]
             if terminated[row, env]:
                 break
-    assert buffer.recent_returns(3) == pytest.approx(expected[-3:], abs=1e-5)
-    assert buffer.recent_returns(99) == pytest.approx(expected[-10:], abs=1e-5)
+    assert script("rainbow").recent_returns(buffer, 3) == pytest.approx(expected[-3:], abs=1e-5)
+    assert script("rainbow").recent_returns(buffer, 99) == pytest.approx(expected[-10:], abs=1e-5)
 
 
 @each(RAINBOW)

@@ -51,18 +51,6 @@ def test_an_update_moves_the_actor_and_the_targets_only_when_asked(name, actor_s
     assert after.get("agent/actor_optimizer/0/" + ("count" if "jax" in name else "step"), 0) == actor_steps
 
 
-@pytest.mark.cpu
-@pytest.mark.slow
-def test_jax_reports_the_actors_metrics_only_from_a_call_that_updated_it():
-    name = "sac_continuous_jax"
-    together, apart = (script(name).Agent(tiny_args(name), Box(-9, 9, (5,)), Box(-1, 1, (3,))) for _ in range(2))
-    batch = random_batch(5, 3, size=32)[0]
-    first = apart.update(batch._make(array[:16] for array in batch), 2, True)
-    second = apart.update(batch._make(array[16:] for array in batch), 0, False)
-    assert first.keys() - second.keys() == {"actor_loss", "alpha", "alpha_loss"}
-    assert together.update(batch, [2, 0], [True, False]) == first | second
-
-
 @pytest.mark.parametrize(
     ("name", "flags", "asked", "count"),
     [

@@ -48,39 +48,41 @@ def test_updates_and_syncs_come_in_the_same_order_for_any_num_envs(name, monkeyp
         assert calls == expected
 
 
-@each(["dqn_jax", "sac_continuous_jax"])
-def test_a_vector_steps_updates_are_one_call_up_to_a_limit(name, monkeypatch):
-    sizes = []
-    monkeypatch.setattr(script(name).Agent, "update", lambda _, batch, *asked: sizes.append(len(batch.rewards)) or {})
-    flags = {"num_envs": 25, "target_network_frequency": 7, "eval_episodes": 0, "batch_size": 1}
-    train(name, **flags)
-    assert sizes == [2, 3, 2, 3]
-    sizes.clear()
-    train(name, gradient_steps=100, **flags)
-    assert sizes == [200, 256, 44] * 2
+@pytest.mark.cpu
+@pytest.mark.slow
+def test_one_call_for_many_updates_equals_one_for_each(monkeypatch):
+    name, flags = "sac_continuous_jax", {"num_envs": 50, "tau": 0.3, "normalize_observations": True, "eval_episodes": 0}
+    calls, many = spy(monkeypatch, script(name), "train"), spy(monkeypatch, script(name).Agent, "update_many")
+    together = train(name, **flags)
+    assert [pattern for *_, pattern in many] == [[(0, False), (2, True)], [(2, True), (0, False)]]
+
+    def learn(args, agent, buffer, due, run):
+        for entry in due:
+            run.losses |= agent.update(buffer.sample(args.batch_size, run.rng), *entry)
+
+    monkeypatch.setattr(script(name), "learn", learn)
+    apart = train(name, **flags)
+    first, second = (jax.device_get(jax.tree.leaves(call[2].state)) for call in calls)
+    for ours, theirs in zip(first, second, strict=True):
+        np.testing.assert_allclose(ours, theirs, rtol=1e-5, atol=1e-7)
+    for tag in (tag for tag in scalars(apart) if "losses/" in tag):
+        np.testing.assert_allclose(scalars(together)[tag], scalars(apart)[tag], rtol=1e-5)
 
 
 @pytest.mark.cpu
-@pytest.mark.slow
-@pytest.mark.parametrize(
-    ("name", "flags"),
-    [
-        ("dqn_jax", {"target_network_frequency": 4, "gradient_steps": 2}),  # up to 3 syncs between two updates
-        ("sac_continuous_jax", {"policy_frequency": 2, "target_network_frequency": 4}),
-    ],
-)
-def test_one_call_for_many_updates_equals_one_for_each(name, flags, monkeypatch):
-    module, flags = script(name), flags | {"num_envs": 40, "learning_starts": 80, "tau": 0.3, "eval_episodes": 0}
-    calls = spy(monkeypatch, module, "train")
+def test_a_small_jax_dqn_makes_a_vector_steps_updates_in_few_calls_and_equals_one_for_each(monkeypatch):
+    name, flags = "dqn_jax", {"num_envs": 50, "gradient_steps": 2, "target_network_frequency": 155, "tau": 0.3}
+    calls = spy(monkeypatch, script(name).Agent, "update")
     together = train(name, **flags)
-    monkeypatch.setattr(module, "UPDATES_PER_CALL", 1)
-    apart = train(name, **flags)
+    assert [count for *_, count in calls] == [8, 2, 8, 2]
 
-    first, second = (jax.tree.leaves(call[2].state) for call in calls)
-    np.testing.assert_equal(jax.device_get(first), jax.device_get(second))
-    losses = [{tag: points for tag, points in scalars(run).items() if "losses/" in tag} for run in (together, apart)]
-    assert losses[0] == losses[1] != {}
-    assert calls[0][2]._update_all._cache_size() == 1  # wherever the syncs fell
+    def learn(args, agent, buffer, due, run):
+        for _ in range(due):
+            agent.update(buffer.sample(args.batch_size, run.rng))
+
+    monkeypatch.setattr(script(name), "learn", learn)
+    for key, apart in weights(train(name, **flags)).items():
+        np.testing.assert_allclose(weights(together)[key], apart, rtol=1e-5, atol=1e-7)
 
 
 @each(REPLAYING)
@@ -90,7 +92,9 @@ def test_gradient_steps_multiply_the_updates(name):
 
 @each(DQN + CONTINUOUS)
 def test_learning_can_start_at_step_zero(name):
-    assert record(train(name, learning_starts=0, train_frequency=1, total_timesteps=12))["updates"] == 12
+    assert (
+        record(train(name, learning_starts=0, train_frequency=1, gradient_steps=1, total_timesteps=12))["updates"] == 12
+    )
 
 
 @each(REPLAYING)
@@ -129,4 +133,4 @@ def test_a_seed_fixes_the_weights_and_no_two_seeds_share_an_environment(name):
     assert same_weights(weights(runs[0]), weights(runs[1]), name)
     assert not same_weights(weights(runs[0]), weights(runs[2]), name)
     assert seeds[0] == seeds[1]
-    assert len((seeds[0] | seeds[2]) - {0}) == 10  # four for training and one for evaluation, twice; checks use 0
+    assert len((seeds[0] | seeds[2]) - set(range(4))) == 10  # 4 to train and 1 to evaluate, twice; checks use 0 to 3

@@ -30,7 +30,7 @@ VARIES_BY = {
     "Batch ReplayBuffer": "algorithm view goals memory",
     "explore": "algorithm view",
     "join_envs": "view actions goals",
-    "NoisyLinear RainbowNetwork categorical_loss make_support SupportFollower with_frame_stacks": "view",
+    "NoisyLinear RainbowNetwork categorical_loss make_support recent_returns SupportFollower with_frame_stacks": "view",
     "Rollout": "view memory",
     "State make_critics choose_layers": "algorithm",
     "learn": "algorithm memory",
@@ -77,7 +77,7 @@ def test_the_tests_know_every_script():
 def test_the_tail_is_the_same_in_every_script_of_a_framework(name):
     model = "dqn_jax" if "jax" in name else "dqn"
     ours, theirs = (source(each_name).split("# -------- From here on")[1] for each_name in (name, model))
-    assert ours == theirs
+    assert ours == theirs.replace("ReplayBuffer(", "Rollout(" if "pqn" in name else "ReplayBuffer(")
     assert len(MARK.findall(source(name))) == 1
 
 

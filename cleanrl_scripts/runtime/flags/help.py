@@ -3,6 +3,7 @@
 import re
 from contextlib import suppress
 from dataclasses import Field, field, fields, make_dataclass
+from functools import cache
 from inspect import get_annotations, getsource
 from typing import Annotated, Any, get_type_hints
 
@@ -35,13 +36,16 @@ def headings_of(flags: type) -> dict[str, str]:
     return own | {name: heading for name, heading in inherited.items() if name not in own}
 
 
+source_of = cache(getsource)
+
+
 def help_text(flags: type, name: str) -> str:
     """The comment after a flag, or the docstring below it, as CleanRL writes them, or else the comment above it."""
     owner = next(owner for owner in flags.__mro__ if name in get_annotations(owner))
     flag = rf"\n    {name}:.*(?:\n     +.*)*(?:\n    \).*)?"  # with any further lines of its default
     with suppress(OSError):  # a class that a program has made has no source
         for pattern in (flag + r"  # (.+)", flag + r'\n    """([\s\S]+?)"""', r"((?:\n    # .+)+)" + flag):
-            if match := re.search(pattern, getsource(owner)):
+            if match := re.search(pattern, source_of(owner)):
                 return " ".join(match[1].replace("\n    #", "").split())
     return ""
 

@@ -35,7 +35,7 @@ def places_to_try(args: Flags, framework: Framework, observation: np.ndarray) ->
     free = framework.free_gpu_memory()
     reserve = RESERVE_BYTES + RESERVE_BATCHES * args.batch_size * observation.nbytes
     places: list[Place] = []
-    if args.gpu_buffer is None and free is not None and plain_bytes + reserve <= free:
+    if args.gpu_buffer is None and free is not None and framework.gpu_bytes_for(plain_bytes) + reserve <= free:
         places.append("device")
     if args.compress_frames is False:
         return [*places, "plain"]

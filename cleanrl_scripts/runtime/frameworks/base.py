@@ -48,6 +48,9 @@ class Framework(Protocol):
     def free_gpu_memory(self) -> float | None:
         """The bytes that this run could still take, beside other programs. None if it runs on the CPU."""
 
+    def gpu_bytes_for(self, size: float) -> float:
+        """What the framework's allocator takes from the GPU for one array of `size` bytes."""
+
     def make_frame_store(self, shape: tuple[int, ...]) -> FrameStore:
         """On the run's device. Raises MemoryError if there is no room."""
 

@@ -1,5 +1,6 @@
 """JAX for the runtime: choosing the device, calling the agent, and reading and writing its weights."""
 
+import math
 import os
 import shutil
 from collections.abc import Callable, Iterable, Mapping
@@ -69,6 +70,11 @@ class Jax:
         if untaken is None:
             return allowed
         return min(allowed, untaken + stats.get("pool_bytes", in_use) - in_use)
+
+    def gpu_bytes_for(self, size: float) -> float:
+        """Unless it has preallocated its memory, XLA doubles a region until the request fits."""
+        preallocates = os.environ.get("XLA_PYTHON_CLIENT_PREALLOCATE", "").lower() not in ("false", "0")
+        return size if preallocates else 2 ** math.ceil(math.log2(size))
 
     def make_frame_store(self, shape: tuple[int, ...]) -> FrameStore:
         return JaxFrameStore(shape)

@@ -88,6 +88,9 @@ class Torch:
         cached = torch.cuda.memory_reserved() - torch.cuda.memory_allocated()  # left by an earlier run in this process
         return torch.cuda.mem_get_info()[0] + cached
 
+    def gpu_bytes_for(self, size: float) -> float:
+        return size
+
     def make_frame_store(self, shape: tuple[int, ...]) -> FrameStore:
         return TorchFrameStore(shape, self.device)
 

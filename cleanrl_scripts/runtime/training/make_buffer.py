@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
+from inspect import signature
 from typing import Any
 
 import gymnasium as gym
@@ -34,7 +35,11 @@ def make_buffer(algorithm: Algorithm, args: Flags, spaces: tuple[Any, Any], obse
     if algorithm.buffer is None:
         return None, 0
     check_memory("the buffer", slots, fewer_slots)  # beyond that, NumPy cannot even describe the arrays
-    if algorithm.images and algorithm.learns_from == "replay":
+    has_frames = algorithm.images and algorithm.learns_from == "replay"
+    takes_storage = has_frames and takes(algorithm.buffer, "make_frames", "load_frames")
+    if has_frames and not takes_storage and (args.compress_frames or args.gpu_buffer):
+        raise BadInput("--compress-frames and --gpu-buffer need a buffer that takes make_frames and load_frames")
+    if takes_storage:
         make = partial(algorithm.buffer, args, *spaces)
         buffer, size = make_frame_buffer(algorithm, args, make, frames_in(observation))
     else:
@@ -46,6 +51,11 @@ def make_buffer(algorithm: Algorithm, args: Flags, spaces: tuple[Any, Any], obse
     if slots < args.num_envs:
         raise BadInput(f"--buffer-size must be {args.num_envs} or more with --num-envs {args.num_envs}")
     return buffer, size
+
+
+def takes(function: Callable, *keywords: str) -> bool:
+    parameters = signature(function).parameters
+    return parameters.keys() >= set(keywords) or any(each.kind is each.VAR_KEYWORD for each in parameters.values())
 
 
 def stored_bytes(algorithm: Algorithm, buffer: Any) -> float:

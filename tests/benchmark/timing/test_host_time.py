@@ -17,5 +17,5 @@ def test_with_the_frames_on_the_device_only_the_new_ones_cross(name, cwd):
     args.train_frequency, args.buffer_size = 1, 1000
     on_host, on_device = (host_cost(script(name), args, place) for place in ("plain", "device"))
     assert on_host.bytes_to_act == on_device.bytes_to_act == 2 * 4 * FRAME
-    assert on_host.bytes_to_learn // FRAME == 2 * 32 * (8 if "rainbow" in name else 5)
+    assert on_host.bytes_to_learn // FRAME == 2 * 32 * 8
     assert on_device.bytes_to_learn // FRAME == 2

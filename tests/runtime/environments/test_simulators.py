@@ -293,7 +293,7 @@ def test_a_non_finite_reward_stops_the_run(capsys):
 
 def test_a_script_that_would_learn_from_reset_steps_is_refused(capsys, monkeypatch):
     monkeypatch.delitem(sys.modules, "mine", raising=False)
-    mine = edited("dqn", '        "skips_idle": True,\n', "")
+    mine = edited("dqn", '"actions":', '"skips_idle": False, "actions":')
     assert "run.idle" in exits(2, capsys, mine.main, mine.Args(**vars(args_for("dqn"))))
 
 

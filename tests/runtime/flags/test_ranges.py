@@ -65,7 +65,7 @@ def test_a_copy_can_widen_a_range_and_give_one_to_a_flag_of_its_own(cwd, capsys)
     mine = edited(
         "dqn",
         *("    track: bool", "    level: int = 3\n    track: bool"),
-        *('"train": train,', '"train": train, "ranges": {"level": (1, 5), "tau": (0, 2)},'),
+        *('"actions":', '"ranges": {"level": (1, 5), "tau": (0, 2)}, "actions":'),
     )
     assert record(mine.main(mine.Args(**tiny_flags("dqn", tau=1.5))))["config"]["tau"] == 1.5
     assert "--level must be at most 5, not 6" in exits(2, capsys, mine.main, mine.Args(level=6))

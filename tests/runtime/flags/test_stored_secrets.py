@@ -55,16 +55,16 @@ def filled_in(words):
     return words
 
 
-def launch_private(flags, **options):
+def launch_private(name, flags, **options):
     shutil.copy(ROOT / "tests" / "support" / "private_envs.py", ".")
-    return launch(NUMPY, *command_line(flags), **options)
+    return launch(name, *command_line(flags), **options)
 
 
 @pytest.mark.slow
 def test_a_tracked_run_whose_worker_fails_shows_and_writes_no_secret(monkeypatch):
     monkeypatch.delenv("WANDB_SILENT")
     flags = tiny_flags(NUMPY, **private_flags({"fault": "raise", "fault_at": 110}))
-    out, err = finish(launch_private(flags | {"track": True, "async_envs": True, "num_envs": 1}), 1)
+    out, err = finish(launch_private(NUMPY, flags | {"track": True, "async_envs": True, "num_envs": 1}), 1)
     assert "Traceback" in err and "tcp://me:<secret>@sim" in err and "fill in each <secret>" in err
     assert list(Path("wandb").glob("*/*.wandb")) and (only_run() / "checkpoint.npz").exists()
     assert_no_secret(out, err)
@@ -75,9 +75,9 @@ def test_a_tracked_script_that_runs_alone_shows_and_writes_no_secret(monkeypatch
     monkeypatch.delenv("WANDB_SILENT")
     flags = tiny_flags("dqn", **private_flags(track=True))
     del flags["wrappers"], flags["eval_episodes"]
-    assert_no_secret(*finish(launch_private(flags, hide=["cleanrl_scripts"])))
+    assert_no_secret(*finish(launch_private("dqn", flags, hide=["cleanrl_scripts"])))
     assert list(Path("wandb").glob("*/*.wandb"))
-    assert json.loads(record(only_run())["config"]["env_kwargs"])["goal_key"] == "target"
+    assert json.loads(record(only_run())["config"]["env_kwargs"])["goal_key"] == "<secret>"
     assert "<secret> filled in" in exits(2, capsys, returns_of, script("dqn"), only_run(), capsys)
 
 

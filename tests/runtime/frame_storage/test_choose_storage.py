@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 import torch
-from harness import edited, exits, script, spy, tiny_flags, train
+from harness import edited, exits, same_weights, script, spy, tiny_flags, train, weights
 
 from cleanrl_scripts.runtime.frame_storage import choose_storage
 from cleanrl_scripts.runtime.frame_storage.compressed_frames import PackedFrames
@@ -41,8 +41,36 @@ GRID = np.zeros((4, 10, 10, 4), np.uint8)
 )
 def test_the_place_of_a_million_frames(observation, host_gb, gpu_gb, flags, place, monkeypatch):
     monkeypatch.setattr(choose_storage, "memory_limit", lambda: (host_gb * 1e9, ""))
-    framework = SimpleNamespace(free_gpu_memory=lambda: gpu_gb and gpu_gb * 1e9)
+    framework = SimpleNamespace(free_gpu_memory=lambda: gpu_gb and gpu_gb * 1e9, gpu_bytes_for=float)
     assert choose_storage.places_to_try(script("dqn_atari").Args(**flags), framework, observation)[0] == place
+
+
+@pytest.mark.parametrize(
+    ("frames", "gpu_gb", "preallocate", "place"),
+    [
+        (1_000_000, 11, "false", "device"),  # 7.06 GB take 8.59
+        (1_000_000, 10, "false", "plain"),
+        (1_000_000, 10, "true", "device"),
+        (1_250_000, 16, "false", "plain"),  # 8.82 GB take 17.2
+    ],
+)
+def test_jax_counts_its_allocators_rounding(frames, gpu_gb, preallocate, place, monkeypatch):
+    module = script("dqn_atari_jax")
+    monkeypatch.setenv("XLA_PYTHON_CLIENT_PREALLOCATE", preallocate)
+    monkeypatch.setattr(choose_storage, "memory_limit", lambda: (64e9, ""))
+    monkeypatch.setattr(module.runtime.framework, "free_gpu_memory", lambda: gpu_gb * 1e9)
+    assert choose_storage.places_to_try(module.Args(buffer_size=frames), module.runtime.framework, BLANK)[0] == place
+
+
+def test_a_buffer_that_takes_no_frame_storage_keeps_plain_frames(capsys):
+    mine = edited(
+        "dqn_atari",
+        *("        make_frames: Callable[..., np.ndarray] = np.zeros,\n", ""),
+        *("        load_frames: Callable[..., tuple] = lambda *stacks: stacks,\n", ""),
+        *("= make_frames(", "= np.zeros(", "= load_frames\n", "= lambda *stacks: stacks\n"),
+    )
+    assert same_weights(weights(mine.main(mine.Args(**tiny_flags("dqn_atari")))), weights(train("dqn_atari")))
+    assert "make_frames" in exits(2, capsys, mine.main, mine.Args(**tiny_flags("dqn_atari", compress_frames=True)))
 
 
 @pytest.mark.cpu

@@ -24,7 +24,6 @@ def play(agent, observations, memory):
 
 def declare("""
 BLANK = {"dqn": "torch.tensor([[0.0, 2]]).repeat(count, 1)", "dqn_jax": "jnp.float32([[0, 2]]).repeat(count, 0)"}
-OUTPUTS = {"dqn": "lambda agent, observations: agent.policy(observations)", "dqn_jax": "Agent.q_values"}
 LEFT, RIGHT = np.float32([4, 0]), np.float32([0, 0.4])  # one LEFT outweighs the next two RIGHTs
 
 
@@ -33,8 +32,8 @@ def remembering(name="dqn", cell=CELL, blank=None):
     return edited(
         name,
         *("def declare(", PLAYING.format(values=values, cell=cell)),
-        *('"play": Agent.play', f'"play": play, "memory": lambda agent, count: {blank or BLANK[name]}'),
-        *(f'"outputs": {OUTPUTS[name]}', '"outputs": outputs'),
+        *('"actions":', f'"play": play, "memory": lambda agent, count: {blank or BLANK[name]}, "actions":'),
+        *("    }\n\n\n# ----", '    } | {"outputs": outputs}\n\n\n# ----'),
     )
 
 
