@@ -268,6 +268,7 @@ def explore(args: Args, agent: Agent, observations: np.ndarray, run: "Run") -> n
         masks = observations[:, -agent.num_actions :]
         actions = np.array([run.rng.choice(np.flatnonzero(mask)) for mask in masks])
     epsilon = epsilon_at(args, run.global_step, run.horizon)
+    run.charts["charts/epsilon"] = epsilon
     greedy = run.rng.random(len(observations)) >= epsilon
     if greedy.any():
         actions = np.where(greedy, agent.act(observations), actions)

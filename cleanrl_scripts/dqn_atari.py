@@ -13,6 +13,9 @@
 Mnih et al., 2015, https://doi.org/10.1038/nature14236. Unlike the paper: Adam, a squared loss by
 default, a lower final epsilon, a more frequent target sync, and several environments that share one
 buffer.
+
+The algorithm is `QNetwork`, `td_loss`, `Agent` and `train`. The flags, the environments and the
+replay buffer come before them.
 """
 
 import hashlib
@@ -488,6 +491,7 @@ def explore(args: Args, agent: Agent, observations: np.ndarray, run: "Run") -> n
     """Epsilon-greedy actions, with a separate draw for each environment."""
     actions = run.rng.integers(agent.num_actions, size=len(observations))
     epsilon = epsilon_at(args, run.global_step, run.horizon)
+    run.charts["charts/epsilon"] = epsilon
     greedy = run.rng.random(len(observations)) >= epsilon
     if greedy.any():
         actions = np.where(greedy, agent.act(observations), actions)
@@ -500,10 +504,11 @@ def train(args: Args, envs: VectorEnv, agent: Agent, buffer: ReplayBuffer, run: 
     buffer.begin_episodes(np.arange(args.num_envs), observations)
     stepper = Stepper(envs, args.terminal_on_life_loss)
     stepper.send(explore(args, agent, observations, run))
-    while run.continues():
-        outcome = stepper.receive()
-        steps = run.advance(outcome.scores, outcome.ended)
-        stepper.send(explore(args, agent, outcome.observations, run))  # played while we learn
+    while run.continues():  # which also logs run.losses and run.charts, now and then
+        outcome = stepper.receive()  # of the actions that were sent last
+        steps = run.advance(outcome.scores, outcome.ended)  # counts steps and logs episodes
+        # The next actions go out first, so that the emulator plays them while we store and learn.
+        stepper.send(explore(args, agent, outcome.observations, run))
         buffer.add(outcome, run.idle)
 
         for step in steps:  # one for each transition just made, so the schedule ignores --num-envs

@@ -13,6 +13,9 @@
 Mnih et al., 2015, https://doi.org/10.1038/nature14236. Unlike the paper: Adam, a squared loss by
 default, a lower final epsilon, a more frequent target sync, and several environments that share one
 buffer.
+
+The algorithm is `QNetwork`, `td_loss`, `Agent` and `train`. The flags, the environments and the
+replay buffer come before them.
 """
 
 import hashlib
@@ -377,7 +380,8 @@ class QNetwork(nn.Module):
         convolutions, hidden = choose_layers(height, width)
         for channels, size, stride in convolutions:
             images = nn.relu(nn.Conv(channels, (size, size), stride, padding="VALID")(images))
-        # Flax names layers in the order that they are made, and stored models have this one first.
+        # Flax numbers layers as they are made, and stored models have the head first.
+        # Layers of your own may go anywhere below it.
         q_head = nn.Dense(self.num_actions)
         features = nn.relu(nn.Dense(hidden)(images.reshape(batch, -1)))
         return q_head(features)
@@ -405,9 +409,10 @@ def td_loss(
     batch: Batch[jax.Array],
 ) -> tuple[jax.Array, jax.Array]:
     """The penalty on Q(s, a)'s distance from its target, and the mean of Q(s, a)."""
-    next_q_values = cast(jax.Array, network.apply(target_params, batch.next_observations))
+    q: Callable = network.apply
+    next_q_values = q(target_params, batch.next_observations)
     targets = td_target(next_q_values, batch.rewards, batch.terminated, args.gamma)
-    all_q_values = cast(jax.Array, network.apply(params, batch.observations))
+    all_q_values = q(params, batch.observations)
     q_values = jnp.take_along_axis(all_q_values, batch.actions[:, None], 1)[:, 0]
     penalty = optax.huber_loss if args.loss == "huber" else optax.squared_error
     return penalty(q_values, targets).mean(), q_values.mean()
@@ -434,9 +439,6 @@ class Agent:
         optimizer = optax.chain(clip, optax.adam(args.learning_rate))
         self.state = State(params, jax.tree.map(jnp.copy, params), optimizer.init(params))
 
-        def play(params: dict, observations: jax.Array) -> jax.Array:
-            return cast(jax.Array, network.apply(params, observations)).argmax(1)
-
         def update(state: State, batch: Batch[jax.Array]) -> tuple[State, Losses]:
             loss_and_gradients = jax.value_and_grad(partial(td_loss, args, network), has_aux=True)
             (loss, q_values), gradients = loss_and_gradients(state.policy, state.target, batch)
@@ -450,7 +452,6 @@ class Agent:
             return state._replace(target=target)
 
         self._q_values = jax.jit(network.apply)
-        self._play = jax.jit(play)
         # The state is donated, so that it is updated in place.
         self._update = jax.jit(update, donate_argnums=0)
         self._sync = jax.jit(sync, donate_argnums=0)
@@ -459,7 +460,7 @@ class Agent:
         return self._q_values(self.state.policy, observations)
 
     def play(self, observations: jax.Array | np.ndarray) -> jax.Array:
-        return self._play(self.state.policy, observations)
+        return self.q_values(observations).argmax(1)
 
     def act(self, observations: np.ndarray) -> np.ndarray:
         return np.asarray(self.play(observations))
@@ -486,6 +487,7 @@ def explore(args: Args, agent: Agent, observations: np.ndarray, run: "Run") -> n
     """Epsilon-greedy actions, with a separate draw for each environment."""
     actions = run.rng.integers(agent.num_actions, size=len(observations))
     epsilon = epsilon_at(args, run.global_step, run.horizon)
+    run.charts["charts/epsilon"] = epsilon
     greedy = run.rng.random(len(observations)) >= epsilon
     if greedy.any():
         actions = np.where(greedy, agent.act(observations), actions)
@@ -498,10 +500,11 @@ def train(args: Args, envs: VectorEnv, agent: Agent, buffer: ReplayBuffer, run: 
     buffer.begin_episodes(np.arange(args.num_envs), observations)
     stepper = Stepper(envs, args.terminal_on_life_loss)
     stepper.send(explore(args, agent, observations, run))
-    while run.continues():
-        outcome = stepper.receive()
-        steps = run.advance(outcome.scores, outcome.ended)
-        stepper.send(explore(args, agent, outcome.observations, run))  # played while we learn
+    while run.continues():  # which also logs run.losses and run.charts, now and then
+        outcome = stepper.receive()  # of the actions that were sent last
+        steps = run.advance(outcome.scores, outcome.ended)  # counts steps and logs episodes
+        # The next actions go out first, so that the emulator plays them while we store and learn.
+        stepper.send(explore(args, agent, outcome.observations, run))
         buffer.add(outcome, run.idle)
 
         for step in steps:  # one for each transition just made, so the schedule ignores --num-envs

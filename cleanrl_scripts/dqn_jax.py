@@ -213,9 +213,10 @@ def td_loss(
     batch: Batch[jax.Array],
 ) -> tuple[jax.Array, jax.Array]:
     """The penalty on Q(s, a)'s distance from its target, and the mean of Q(s, a)."""
-    next_q_values = cast(jax.Array, network.apply(target_params, batch.next_observations))
+    q: Callable = network.apply
+    next_q_values = q(target_params, batch.next_observations)
     targets = td_target(next_q_values, batch.rewards, batch.terminated, args.gamma)
-    all_q_values = cast(jax.Array, network.apply(params, batch.observations))
+    all_q_values = q(params, batch.observations)
     q_values = jnp.take_along_axis(all_q_values, batch.actions[:, None], 1)[:, 0]
     penalty = optax.huber_loss if args.loss == "huber" else optax.squared_error
     return penalty(q_values, targets).mean(), q_values.mean()
@@ -306,6 +307,7 @@ def explore(args: Args, agent: Agent, observations: np.ndarray, run: "Run") -> n
         masks = observations[:, -agent.num_actions :]
         actions = np.array([run.rng.choice(np.flatnonzero(mask)) for mask in masks])
     epsilon = epsilon_at(args, run.global_step, run.horizon)
+    run.charts["charts/epsilon"] = epsilon
     greedy = run.rng.random(len(observations)) >= epsilon
     if greedy.any():
         actions = np.where(greedy, agent.act(observations), actions)

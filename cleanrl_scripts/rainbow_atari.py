@@ -765,10 +765,11 @@ def train(args: Args, envs: VectorEnv, agent: Agent, buffer: ReplayBuffer, run: 
     follower = SupportFollower(args, agent, buffer)  # not in the paper; see below
     stepper = Stepper(envs, args.terminal_on_life_loss)
     stepper.send(explore(args, agent, observations, run))
-    while run.continues():
-        outcome = stepper.receive()
-        steps = run.advance(outcome.scores, outcome.ended)
-        stepper.send(explore(args, agent, outcome.observations, run))  # played while we learn
+    while run.continues():  # which also logs run.losses and run.charts, now and then
+        outcome = stepper.receive()  # of the actions that were sent last
+        steps = run.advance(outcome.scores, outcome.ended)  # counts steps and logs episodes
+        # The next actions go out first, so that the emulator plays them while we store and learn.
+        stepper.send(explore(args, agent, outcome.observations, run))
         buffer.add(outcome, run.idle)
 
         for step in steps:  # one for each transition just made, so the schedule ignores --num-envs

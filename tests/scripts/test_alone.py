@@ -157,7 +157,8 @@ def test_a_signal_saves_the_model_which_no_resume_overwrites(name, stop, capsys)
     before = {path: path.read_bytes() for path in folder.iterdir()}
     assert "ran alone" in exits(2, capsys, resume, name, folder, env_id="toy_envs:Toy-v0")
     assert {path: path.read_bytes() for path in folder.iterdir()} == before
-    assert evaluate(name, folder, capsys, env_id="toy_envs:Toy-v0", env_kwargs="{}") == [5]
+    healthy = {"observation": "vector", "action": "discrete", "fault": None}
+    assert evaluate(name, folder, capsys, env_id="toy_envs:Toy-v0", env_kwargs=json.dumps(healthy)) == [5]
     warm = train(name, init_from=str(folder), learning_rate=0.0)
     assert same_weights(weights(warm), weights(folder))
 
