@@ -373,6 +373,7 @@ class Run:
         state = agent.policy.state_dict()
         weights = {name: tensor.cpu().contiguous().numpy() for name, tensor in state.items()}
         metadata = {key: json.dumps(value, default=str) for key, value in self.header.items()}
+        self.folder.mkdir(parents=True, exist_ok=True)  # it may have been moved away
         save_file(weights, self.folder / "model.safetensors", metadata)
         record = self.header | {"status": status, "global_step": self.global_step}
         record["runtime_s"] = time.time() - self.started
@@ -414,8 +415,8 @@ def train_alone(args: Args) -> Path:
     torch.manual_seed(args.seed)
     torch.set_flush_denormal(True)  # for speed: Adam's moments decay to where CPUs crawl
     envs = join_envs(args)
-    agent = Agent(args, envs.single_observation_space, envs.single_action_space)
-    buffer = ReplayBuffer(args, envs.single_observation_space, envs.single_action_space)
+    spaces: tuple = (envs.single_observation_space, envs.single_action_space)
+    agent, buffer = Agent(args, *spaces), ReplayBuffer(args, *spaces)
     name = re.sub(r"[^\w.-]", "-", f"{args.env_id}__{args.exp_name}__{args.seed}__{time.time_ns()}")
     run = Run(args, Path(args.runs_dir, name).expanduser().absolute(), make_header(args))
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # stop as for Ctrl-C

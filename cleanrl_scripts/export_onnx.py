@@ -17,7 +17,9 @@ def path(text: str) -> Path:
 
 def make_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("run", type=path, help="a run's folder, or a model file such as its best_model.safetensors")
+    parser.add_argument(
+        "run", help="a run's folder, a model file such as its best_model.safetensors, or hf://USER/REPO"
+    )
     parser.add_argument("--output", type=path, required=True, help="the file to write")
     parser.add_argument("--script", type=path, help="the script that made the run, which is then imported")
     flags = parser.add_argument_group("as with a script's --eval", argument_default=argparse.SUPPRESS)

@@ -599,6 +599,7 @@ class Run:
         self.is_stopped = True
         weights = jax.device_get(flatten_dict(agent.state.policy, sep="/"))
         metadata = {key: json.dumps(value, default=str) for key, value in self.header.items()}
+        self.folder.mkdir(parents=True, exist_ok=True)  # it may have been moved away
         save_file(weights, self.folder / "model.safetensors", metadata)
         record = self.header | {"status": status, "global_step": self.global_step}
         record["runtime_s"] = time.time() - self.started
@@ -640,8 +641,8 @@ def train_alone(args: Args) -> Path:
     if not args.cuda:
         jax.config.update("jax_platforms", "cpu")
     envs = join_envs(args)
-    agent = Agent(args, envs.single_observation_space, envs.single_action_space)
-    buffer = ReplayBuffer(args, envs.single_observation_space, envs.single_action_space)
+    spaces: tuple = (envs.single_observation_space, envs.single_action_space)
+    agent, buffer = Agent(args, *spaces), ReplayBuffer(args, *spaces)
     name = re.sub(r"[^\w.-]", "-", f"{args.env_id}__{args.exp_name}__{args.seed}__{time.time_ns()}")
     run = Run(args, Path(args.runs_dir, name).expanduser().absolute(), make_header(args))
     signal.signal(signal.SIGINT, run.stop)

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from cleanrl_scripts.runtime.flags.secrets import without_secrets
-from cleanrl_scripts.runtime.storage.formats import FORMAT
+from cleanrl_scripts.runtime.storage.formats import FINISHED, FORMAT
 
 from ..common import atari_ids
 from ..common.cli import UsageError
@@ -123,6 +123,9 @@ def _from_name(folder: Path) -> Run:
 
 def _our_run(folder: Path) -> Run:
     run, stored = _from_name(folder), read_json(folder / "run.json")
+    if stored.get("status") != "finished" and (finished := read_json(folder / FINISHED / "run.json")):
+        run.location, stored = str(folder / FINISHED), finished
+        run.warnings.append("its extension is unfinished, so it counts as it was when it finished")
     stored |= {key: as_number(stored[key]) for key in ("format", *FINISHED_TYPES) if key in stored}
     run.ours, types = True, RUN_JSON_TYPES | (FINISHED_TYPES if stored.get("status") == "finished" else {})
     if isinstance(stored.get("config"), dict) and isinstance(stored.get("tags"), list):
@@ -138,11 +141,19 @@ def _our_run(folder: Path) -> Run:
     else:
         run.read = partial(_our_history, run, stored)
     run.code = _code(stored)
-    if isinstance(stored.get("versions"), dict):
-        run.versions |= {key: str(value) for key, value in stored["versions"].items()}
-    if stored.get("device"):
-        run.hardware["device"] = str(stored["device"])
+    earlier = stored.get("earlier_setups")
+    setups = [setup for setup in [*(earlier if isinstance(earlier, list) else []), stored] if isinstance(setup, dict)]
+    run.versions |= _in_turn([setup.get("versions") for setup in setups])
+    run.hardware |= _in_turn([{"device": setup["device"]} for setup in setups if setup.get("device")])
     return run
+
+
+def _in_turn(facts: list[Any]) -> dict[str, str]:
+    """Each key's values over a run's resumes, as in "cpu, then cuda"."""
+    values: dict[str, list[str]] = {}
+    for key, value in (item for fact in facts if isinstance(fact, dict) for item in fact.items()):
+        values.setdefault(key, []).append(str(value))
+    return {key: ", then ".join(dict.fromkeys(texts)) for key, texts in values.items()}
 
 
 def _code(stored: dict[str, Any]) -> dict[str, str]:
@@ -173,9 +184,14 @@ def _printed(text: str) -> Any:
     return value if text in (str(value), str(tuple(value)) if isinstance(value, list) else None) else text
 
 
-def _events(run: Run, metric: str, head_only: bool = False) -> EventLog:
+def _events(run: Run, metric: str, head_only: bool = False, names: Any = None) -> EventLog:
+    """`names` are the files that make up the curve, in order, where run.json lists them."""
+    folder, is_listed = Path(run.location), isinstance(names, list)
+    paths = [folder / Path(str(name)).name for name in names] if is_listed else _event_files(folder)
+    if missing := [path.name for path in paths if not path.exists()]:
+        raise UnreadableRun(f"a part of its curve is missing: {', '.join(missing)}")
     try:
-        log = read_events(_event_files(Path(run.location)), metric, max_bytes=2**16 if head_only else -1)
+        log = read_events(paths, metric, max_bytes=2**16 if head_only else -1, in_order=is_listed)
     except OSError as error:
         raise UnreadableRun(f"its events cannot be read: {error}") from None
     if not head_only:
@@ -184,7 +200,7 @@ def _events(run: Run, metric: str, head_only: bool = False) -> EventLog:
 
 
 def _our_history(run: Run, stored: dict[str, Any], metric: str, xaxis: str) -> History:
-    log, final_step = _events(run, metric), stored["global_step"]
+    log, final_step = _events(run, metric, names=stored.get("event_files")), stored["global_step"]
     if metric.startswith("eval/") and stored.get("eval_cut"):
         run.warnings.append(f"{stored['eval_cut']} of its evaluation's episodes were cut at --eval-max-steps")
     if log.last_step <= (1 - FINAL_SHARE) * final_step:

@@ -82,11 +82,12 @@ class _File:
         return alike
 
 
-def read_events(paths: Sequence[Path], tag: str, max_bytes: int = -1) -> EventLog:
-    """Joins a run's files, oldest first. A resume drops what had been logged from its step on."""
-    files = {path.name: _read_file(path, tag, max_bytes) for path in sorted(paths)}
+def read_events(paths: Sequence[Path], tag: str, max_bytes: int = -1, in_order: bool = False) -> EventLog:
+    """Joins a run's files, by their times unless they are in order. A resume drops the rows from its step on."""
+    files = {path.name: _read_file(path, tag, max_bytes) for path in (paths if in_order else sorted(paths))}
+    parts = [file.records for file in files.values() if len(file.records)]
     kept = np.empty(0, RECORD)
-    for records in sorted((file.records for file in files.values() if len(file.records)), key=lambda r: r["time"][0]):
+    for records in parts if in_order else sorted(parts, key=lambda records: records["time"][0]):
         for part in filter(len, np.split(records, np.flatnonzero(records["restart"]))):
             if part["restart"][0]:
                 kept = kept[kept["step"] < part["step"][0]]

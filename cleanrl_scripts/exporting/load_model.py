@@ -32,7 +32,7 @@ FOR_THE_CHECK = {"cuda": False, "bfloat16": False, "compile": False, "capture_vi
 class ExportRequest:
     """What the user has asked for."""
 
-    run: Path
+    run: str  # a path, or hf://USER/REPO
     output: Path
     script: Path | None = None
     flags: Mapping[str, Any] = field(default_factory=dict)  # those of the script's that the user has given
@@ -41,7 +41,7 @@ class ExportRequest:
         """What to type to repeat it with these flags."""
         own = {"output": self.output} | ({"script": self.script} if self.script else {})
         words = words_for(own | shown(self.flags) | dict(flags))
-        return shlex.join([sys.executable, "-m", "cleanrl_scripts.export_onnx", str(self.run), *words])
+        return shlex.join([sys.executable, "-m", "cleanrl_scripts.export_onnx", self.run, *words])
 
 
 @dataclass(frozen=True)

@@ -30,11 +30,12 @@ WORDS = {Callable: "a function or class", type: "a class", Mapping: "a dictionar
 
 @dataclass(frozen=True, kw_only=True)
 class Algorithm:
-    """`Declaration` explains all but the first three fields."""
+    """`Declaration` explains all but the first four fields."""
 
     framework: Framework
     file: Path | None  # None in a notebook
     source: str  # the text of the file or cell; empty where Python has not kept it
+    redefined: Mapping[str, str] = field(default_factory=dict)  # the text of functions from a notebook's later cells
 
     version: int
     name: str
@@ -64,6 +65,11 @@ class Algorithm:
     @property
     def takes_parts(self) -> bool:
         return bool(self.images and self.images.get("takes_parts"))
+
+    @property
+    def critics(self) -> list[str]:
+        """The networks that a model file lacks, among which a temperature counts."""
+        return [name for name in self.networks if name != "policy"]
 
     def warm_up(self, args: Flags) -> int:
         """The steps that fill the replay buffer before the first update."""

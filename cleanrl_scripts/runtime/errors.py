@@ -30,8 +30,9 @@ class Failure(Exit, Exception):
 
 def say(message: object, file: TextIO | None = None) -> None:
     """Print, and carry on if the reader has gone: Ctrl-C ends the `tee` in a pipe first, and terminals get closed."""
+    encoding = getattr(file or sys.stdout, "encoding", None) or "utf-8"
     try:
-        print(message, file=file, flush=True)
+        print(str(message).encode(encoding, "backslashreplace").decode(encoding), file=file, flush=True)
     except OSError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), (file or sys.stdout).fileno())
 

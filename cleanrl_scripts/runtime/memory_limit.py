@@ -31,3 +31,8 @@ def check_memory(what: str, size: float, advice: str) -> None:
     limit, whose = memory_limit()
     if size > limit:
         raise BadInput(f"{what} exceeds {whose} {limit / 1e9:.1f} GB of memory; {advice}")
+
+
+def available_memory() -> float:
+    """What other programs have left of that limit, in bytes."""
+    return min(memory_limit()[0], psutil.virtual_memory().available)

@@ -25,7 +25,7 @@ from .frameworks.base import Framework
 from .policies.load_policy import policy_from
 from .policies.policy import Policy
 from .storage.model_files import read_model
-from .storage.script_fingerprints import read_source
+from .storage.script_fingerprints import read_source, redefinitions
 from .training.main import run_script
 
 __all__ = [
@@ -65,7 +65,8 @@ class Script:
         declared: Any = self.declare()
         if isinstance(declared, dict) and declared.get("version") == 2:
             declared = with_defaults(declared, self.declare.__globals__, self.framework.libraries[0])
-        return checked(declared, self.framework, self.file, self.source)
+        algorithm = checked(declared, self.framework, self.file, self.source)
+        return algorithm if self.file else replace(algorithm, redefined=redefinitions(self.declare, self.source))
 
     def main(self, args: Flags, given: Collection[str] = (), train: Callable | None = None) -> Path:
         """Train, resume or evaluate, and return the run's folder. Bad input exits with 2, and a failed run with 1.

@@ -238,18 +238,6 @@ def test_the_frame_rings_recent_returns_skip_last_frames_and_run_on_past_truncat
         assert sorted(script("rainbow_atari").recent_returns(world.buffer, step + 2)) == sorted(expected)
 
 
-@each(["dqn_atari", "dqn_atari_jax"])
-def test_batches_sampled_together_are_those_sampled_one_by_one(name):
-    rng = np.random.default_rng(0)
-    world = World(name, rng, num_envs=3, rows=23, stack=2)
-    for _ in range(40):
-        world.step(rng.random(3), rng.random(3) < 0.2, rng.random(3) < 0.3)
-    together = world.buffer.sample(8, np.random.default_rng(1), batches=5)
-    rng = np.random.default_rng(1)
-    apart = [world.buffer.sample(8, rng) for _ in range(5)]
-    np.testing.assert_equal(list(together), [np.concatenate(arrays) for arrays in zip(*apart, strict=True)])
-
-
 @each([name for name in FLAT if name in BUFFERS and name not in RAINBOW])
 def test_the_flat_buffer_agrees_with_stable_baselines3(name):
     rng = np.random.default_rng(0)

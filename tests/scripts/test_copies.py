@@ -17,7 +17,9 @@ from harness import (
     command_line,
     each,
     edited,
+    exits,
     finish,
+    loaded,
     only_run,
     record,
     same_weights,
@@ -150,3 +152,25 @@ def test_a_pasted_script_can_give_its_environments_processes(notebook):
     notebook.run_cell(source("dqn"))
     notebook.run_cell(SHORT_RUN.replace("Args(", "Args(async_envs=True, "))
     assert record(notebook.folder)["status"] == "finished"
+
+
+@pytest.mark.parametrize("notebook", ["with the package"], indirect=True)
+@pytest.mark.parametrize(
+    "edit",
+    [
+        "def td_target(next_q_values, rewards, terminated, gamma):\n    return scaled(rewards)",
+        "def sync_target(self):\n    scaled(1)\nAgent.sync_target = sync_target",
+    ],
+)
+def test_the_copy_of_a_notebooks_script_does_not_resume_a_run_of_its_later_cells(edit, notebook, capsys):
+    notebook.run_cell(source("dqn"))
+    fingerprints = set()
+    for cell in ["", f"def scaled(x):\n    return 2 * x\n{edit}", "def scaled(x):\n    return 3 * x"]:
+        notebook.run_cell(cell)
+        notebook.run_cell(SHORT_RUN)
+        fingerprints.add(record(notebook.folder)["algorithm"])
+    assert len(fingerprints) == 3
+    copy = loaded(notebook.folder / "dqn.py", "the_copy")
+    assert "use the notebook" in exits(2, capsys, copy.main, copy.Args(resume=str(notebook.folder), total_timesteps=99))
+    notebook.run_cell("main(Args(resume=str(folder), total_timesteps=120))")
+    assert record(notebook.folder)["global_step"] == 120

@@ -82,16 +82,14 @@ def test_an_update_and_a_sync_agree_between_torch_and_jax(name, space, flags):
 
 
 @pytest.mark.cpu
-def test_jax_shares_out_a_batch_and_syncs_where_it_is_told():
+def test_jax_shares_out_a_batch_among_its_updates():
     module, space = script("dqn_jax"), Box(0, 1, (5,))
-    together, apart = (module.Agent(tiny_args("dqn_jax", tau=0.3), space, Discrete(3)) for _ in range(2))
-    batch, syncs = random_batch(module, space, 3, size=24), [2, 0, 1]
-    losses = together.update(batch, syncs)
-    for index, count in enumerate(syncs):
+    together, apart = (module.Agent(tiny_args("dqn_jax"), space, Discrete(3)) for _ in range(2))
+    batch = random_batch(module, space, 3, size=24)
+    losses = together.update(batch, 3)
+    for index in range(3):
         expected = apart.update(module.Batch(*(array[8 * index : 8 * index + 8] for array in batch)))
-        for _ in range(count):
-            apart.sync_target()
-    assert losses == expected
+    np.testing.assert_allclose([*losses.values()], [*expected.values()], rtol=1e-6)
     np.testing.assert_equal(*(jax.device_get(jax.tree.leaves(agent.state)) for agent in (together, apart)))
 
 

@@ -14,6 +14,7 @@ from goal_envs import KEYS, RADIUS, Point, is_near
 from harness import alone, exits, only_run, record, resume, same_weights, scalars, spy, tiny_flags, weights
 
 from cleanrl_scripts import export_onnx, sac_her
+from cleanrl_scripts.runtime import memory_limit
 from cleanrl_scripts.runtime.environments.joining import close_envs
 from cleanrl_scripts.runtime.environments.workers import WorkerDied
 
@@ -319,3 +320,15 @@ def test_the_first_environment_in_this_process_is_called():
         assert envs.call_first("whereabouts", 1) == (os.getpid(), 7, (1,))
         with pytest.raises(AttributeError, match="nothing"):
             envs.call_first("nothing")
+
+
+def test_a_checkpoint_is_as_large_as_the_infos_so_far_and_they_count_towards_memory(monkeypatch, capsys):
+    flags = {"buffer_size": 200_000, "keep_checkpoint": True}
+    folder = train("Talkative", **flags)
+    assert (folder / "checkpoint.npz").stat().st_size < 1e6
+    calls = spy(monkeypatch, sac_her, "train")
+    resume("sac_her", folder, total_timesteps=240)
+    column = calls[0][3].infos.columns["joint3"]
+    assert column.shape == (200_000, 7) and (column[:240] == 4).all() and not column[240:].any()
+    monkeypatch.setattr(memory_limit, "memory_limit", lambda: (100e6, "this machine's"))
+    assert "lower --buffer-size" in exits(2, capsys, train, "Talkative", **flags)

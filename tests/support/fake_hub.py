@@ -60,8 +60,11 @@ class Handler(BaseHTTPRequestHandler):
             return self.answer({"files": [{"path": file["path"]} | modes for file in json.loads(body)["files"]]})
         if self.server.is_full:
             return self.answer({"error": "Storage limit reached"}, 403)
-        files = [line["value"] for line in map(json.loads, body.splitlines()) if line["key"] == "file"]
-        self.server.repos[repo] |= {file["path"]: base64.b64decode(file["content"]) for file in files}
+        for line in map(json.loads, body.splitlines()):
+            if line["key"] == "file":
+                self.server.repos[repo][line["value"]["path"]] = base64.b64decode(line["value"]["content"])
+            elif line["key"] == "deletedFile":
+                del self.server.repos[repo][line["value"]["path"]]
         return self.answer({"commitUrl": f"{self.server.url}/{repo}/commit/{digest(body)}", "commitOid": digest(body)})
 
 

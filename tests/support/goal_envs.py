@@ -227,3 +227,14 @@ def reordered(env):
 for kind in (Point, Ending, Falling, Drifting, OnTheEdge, Rewardless, Filmed):
     gym.register(f"{kind.__name__}-v0", kind, disable_env_checker=True)
 gym.register("Points-v0", vector_entry_point=Points)
+
+
+class Talkative(Point):
+    """Its info has ten arrays of seven numbers."""
+
+    def step(self, action):
+        *outcome, info = super().step(action)
+        return *outcome, info | {f"joint{index}": np.full(7, 1.0 + index) for index in range(10)}
+
+
+gym.register("Talkative-v0", Talkative, disable_env_checker=True)

@@ -41,6 +41,7 @@ class RunFlags:
     render: bool = False  # with --eval: play in a window
     resume: str | None = None  # carry on with this run folder
     init_from: str | None = None  # start from the weights in this model or run folder
+    fresh_critics: bool = False  # with --init-from: take only the policy, in a script that has critics too
     allow_changed_script: bool = False  # resume a run, or use an older model, that another version of the script made
     checkpoint_seconds: float = 1800.0  # time between checkpoints; 0 writes one only when the run is stopped
     keep_checkpoint: bool = False  # keep the replay buffer too when the run finishes

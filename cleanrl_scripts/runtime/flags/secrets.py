@@ -13,10 +13,25 @@ from typing import Any
 
 HIDDEN = "<secret>"  # stands in a secret's place
 SECRETS_VARIABLE = "CLEANRL_SECRETS"  # a JSON object from flags' texts without their secrets to the texts with them
-NAMES = r"pass(?:word|wd|phrase)|secret|credential|authoriz|token(?![a-z])|(?:api|access|private|license).?key"
-SECRET_NAME = re.compile(NAMES, re.IGNORECASE)
-URL_PASSWORD = re.compile(r"(://[^/:\s]*:)(\S+)(?=@)")
-URL_PARAMETER = re.compile(rf"([?&;][\w.-]*(?:{NAMES})[\w.-]*=)([^&;#\s]+)", re.IGNORECASE)
+PASSWORD = r"pass_?(?:word|wd|phrase|code)"
+# Matched against a name in snake case. The first may stand anywhere in it, and the second must end it.
+SECRET_PART = re.compile(rf"{PASSWORD}|secret|credential|authoriz")
+SERVICE = r"api|access|private|licen[cs]e|service|session|signing|client|auth|ssh|aws|openai|anthropic|wandb"
+SECRET_END = re.compile(
+    rf"(?:{PASSWORD}|secrets?|token|pwd|(?<![a-z])(?:pass|pw|auth|cookies?|jwt|sig|signature)|(?:{SERVICE})_?keys?)"
+    r"(?:_(?:value|string|str|id|data|hash))?_?\d*$"
+)
+KEY_OF_A_DICT = re.compile(r"(?:[a-z]{1,15}\d?(?:[_/.-]|$))+")  # such as desired_goal, or robot0_eef_pos
+# Within a text. The last group of each is the secret, and what comes before it stays.
+IN_TEXT = [
+    re.compile(r"((?:^|://)[^/:\s]*:)(?!//)(\S+)(?=@)"),  # the password in a URL
+    re.compile(r"(https?://)([^/:@\s]+)(?=@)"),  # a token as a URL's user
+    re.compile(r"(\bBearer )(\S+)"),
+    re.compile(r"()(\b(?:sk-|hf_|ghp_|github_pat_|glpat-|xox[bp]-|AKIA)(?=[\w-]*[A-Z\d])[\w-]{16,})"),
+]
+# name=value, "name": "value" or --name value, as in a connection string, a query or a command
+VALUE = HIDDEN + r"""|"[^"]*"|'[^']*'|\{[^}]*\}|[^&;\s]+"""
+SETTING = re.compile(rf"""(?<![\w.-])(--[\w-]+ +|[\w.-]+(?: *= *|["']? *: +))(?=({VALUE}))""")
 SHORTEST = 4  # a shorter secret is not looked for in messages, where it would match ordinary words
 
 
@@ -27,22 +42,55 @@ def leaves_of(value: Any) -> list[str]:
     return [str(value)]
 
 
+def is_secret(name: str, value: Any) -> bool:
+    """An empty value or a switch is none. Nor is a number such as a token_budget, a secret_length or a pad_token."""
+    if value is None or value == "" or isinstance(value, bool):
+        return False
+    name = re.sub(r"(?<=[a-z])(?=[A-Z])|[\W_]+", "_", name).strip("_").lower()
+    if isinstance(value, int | float):
+        return bool(SECRET_END.search(name) and (abs(value) >= 1000 or re.search(f"{PASSWORD}|pwd", name)))
+    is_odd_key = name.endswith("_key") and isinstance(value, str) and not KEY_OF_A_DICT.fullmatch(value)
+    return bool(SECRET_PART.search(name) or SECRET_END.search(name) or is_odd_key)
+
+
+def hidden_text(text: str, found: list[str]) -> str:
+    for pattern in IN_TEXT:
+        found += [match[2] for match in pattern.finditer(text)]
+        text = pattern.sub(rf"\g<1>{HIDDEN}", text)
+    shown, end = "", 0
+    for match in SETTING.finditer(text):
+        if match.start() >= end and is_secret(match[1], match[2]):
+            found.append(match[2].strip("\"'{}"))
+            shown, end = shown + text[end : match.end()] + HIDDEN, match.end(2)
+    return shown + text[end:]
+
+
 def hidden_value(value: Any, found: list[str]) -> Any:
-    """A JSON value without its secrets, which are added to `found`. An empty value or a switch is no secret."""
+    """A JSON value without its secrets, which are added to `found`."""
     if isinstance(value, list):
         return [hidden_value(part, found) for part in value]
     if isinstance(value, dict):
-        shown = {}
-        for name, part in value.items():
-            is_secret = SECRET_NAME.search(name) and part not in (None, "") and not isinstance(part, bool)
-            found += leaves_of(part) if is_secret else []
-            shown[name] = HIDDEN if is_secret else hidden_value(part, found)
-        return shown
-    if isinstance(value, str):
-        for pattern in (URL_PASSWORD, URL_PARAMETER):
-            found += [match[2] for match in pattern.finditer(value)]
-            value = pattern.sub(rf"\g<1>{HIDDEN}", value)
-    return value
+        secret = [name for name, part in value.items() if is_secret(name, part)]
+        found += leaves_of([value[name] for name in secret])
+        return {name: HIDDEN if name in secret else hidden_value(part, found) for name, part in value.items()}
+    return hidden_text(value, found) if isinstance(value, str) else value
+
+
+def parse_text(text: str) -> tuple[str, Any]:
+    """What comes before a flag's JSON object, and the object."""
+    name, brace, rest = text.partition("{")
+    return name, json.loads(brace + rest) if brace else {}
+
+
+def agrees(stored: Any, given: Any) -> bool:
+    """Whether two JSON values are the same wherever the stored one has not hidden something."""
+    if isinstance(stored, dict) and isinstance(given, dict):
+        return stored.keys() == given.keys() and all(agrees(stored[name], given[name]) for name in stored)
+    if isinstance(stored, list | tuple) and isinstance(given, list | tuple):
+        return len(stored) == len(given) and all(map(agrees, stored, given))
+    if isinstance(stored, str) and HIDDEN in stored:
+        return bool(re.fullmatch(".*".join(map(re.escape, stored.split(HIDDEN))), str(given), re.DOTALL))
+    return stored == given
 
 
 def split_secrets(text: str) -> tuple[str, list[str]]:
@@ -51,7 +99,8 @@ def split_secrets(text: str) -> tuple[str, list[str]]:
     try:
         value = json.loads(text[start:])
     except ValueError:  # it will be refused, and a message must not quote what may be a secret
-        is_suspect = "{" in text and (SECRET_NAME.search(text[start:]) or URL_PASSWORD.search(text))
+        names = re.findall(r"[\w-]+", text[start:])
+        is_suspect = "{" in text and (hidden_text(text, []) != text or any(is_secret(name, "?") for name in names))
         return (text[:start] + HIDDEN, [text[start:]]) if is_suspect else (text, [])
     shown = hidden_value(value, found)
     found = [secret for secret in found if secret != HIDDEN]

@@ -8,7 +8,7 @@ import numpy as np
 from ..errors import BadInput
 from ..flags.definitions import Flags
 from ..frameworks.base import Framework
-from ..memory_limit import memory_limit
+from ..memory_limit import available_memory
 from .compressed_frames import PackedFrames, packed
 from .copy_frames import Frames
 from .gpu_frames import DeviceFrames
@@ -42,7 +42,7 @@ def places_to_try(args: Flags, framework: Framework, observation: np.ndarray) ->
 
     saving = frame.nbytes - len(packed(frame))
     pays = free is None and saving >= LEAST_SAVING  # beside a GPU, unpacking would set the pace
-    is_needed = saving > 0 and plain_bytes + RESERVE_BYTES > memory_limit()[0]
+    is_needed = saving > 0 and plain_bytes + RESERVE_BYTES > available_memory()
     if pays or is_needed:
         return [*places, "compressed"]
     return [*places, "plain", "compressed"]

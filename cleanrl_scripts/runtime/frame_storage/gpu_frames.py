@@ -29,6 +29,7 @@ class DeviceFrames:
         self.numbers = np.arange(1, math.prod(slots) + 1, dtype=np.int32).reshape(slots)
         self.store = make_store((self.numbers.size + 1, *frame_shape))
         self.piece = max(1, PIECE_BYTES // math.prod(frame_shape))  # in frames
+        self.is_written = np.zeros(self.numbers.size + 1, bool)  # by number
         self.waiting: dict[int, np.ndarray] = {}  # written, and still on the host
 
     def __getitem__(self, index: Any) -> np.ndarray:
@@ -38,6 +39,7 @@ class DeviceFrames:
         numbers = self.numbers[index]
         copies = np.empty(numbers.shape + self.frame_shape, np.uint8)  # an environment may reuse its array
         copies[...] = frames
+        self.is_written[numbers] = True
         self.waiting.update(zip(numbers.ravel().tolist(), copies.reshape(-1, *self.frame_shape), strict=True))
         if len(self.waiting) >= self.piece:
             self.load()
@@ -51,10 +53,12 @@ class DeviceFrames:
 
     def to_host(self, numbers: np.ndarray) -> np.ndarray:
         """Those frames in NumPy. They come in pieces, so that the device needs no room for a second copy."""
-        frames = np.empty((numbers.size, *self.frame_shape), np.uint8)
-        for first in range(0, numbers.size, self.piece):
-            (loaded,) = self.load(numbers.flat[first : first + self.piece])
-            frames[first : first + self.piece] = self.store.to_numpy(loaded)
+        frames = np.zeros((numbers.size, *self.frame_shape), np.uint8)
+        written = np.flatnonzero(self.is_written[numbers])
+        for first in range(0, written.size, self.piece):
+            places = written[first : first + self.piece]
+            (loaded,) = self.load(numbers.flat[places])
+            frames[places] = self.store.to_numpy(loaded)
         return frames.reshape(numbers.shape + self.frame_shape)
 
 
@@ -65,6 +69,12 @@ class DeviceBlock:
         self.frames = frames
         self.numbers = numbers
         self.nbytes = numbers.size * math.prod(frames.frame_shape)
+
+    def __len__(self) -> int:
+        return len(self.numbers)
+
+    def __getitem__(self, rows: slice) -> "DeviceBlock":
+        return DeviceBlock(self.frames, self.numbers[rows])
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         return np.asarray(self.frames.to_host(self.numbers), dtype)

@@ -54,6 +54,6 @@ def card_for(algorithm: Algorithm, record: dict[str, Any], repo: str, script: st
         block(shlex.join(["hf", "download", repo, script, "--local-dir", "."]) + "\n" + command(script, playing), "sh"),
         "## Train it again",
         block(command(script, retraining), "sh"),
-        f"`run.json` has every setting. Secrets stand as `{HIDDEN}`, and paths are cut to their last name.",
+        f"`run.json` has every setting. What was withheld stands as `{HIDDEN}`, and a path as its last name.",
     ]
     return "\n\n".join(parts) + "\n"

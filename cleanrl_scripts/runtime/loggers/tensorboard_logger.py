@@ -1,12 +1,17 @@
 """Writes a run's TensorBoard events. What a full disk refuses is kept, and a checkpoint carries it on."""
 
+import shutil
 import time
 from contextlib import ExitStack, suppress
 from pathlib import Path
+from typing import Any
 
 import google_crc32c
 import numpy as np
+import psutil
 from tensorboard.compat.proto.event_pb2 import Event
+
+from ..storage.formats import EVENTS
 
 Row = tuple[int, dict[str, float]]  # a step, and values by their tags
 
@@ -39,14 +44,17 @@ def rows_of(steps: np.ndarray, columns: dict[str, np.ndarray]) -> list[Row]:
 class TensorBoardLogger:
     def __init__(self) -> None:
         self.error: OSError | None = None
+        self.file: Any = None
         # The rows of the latest step, and after an error all later ones too. A resume writes these again, whole steps
         # at a time, since that is how readers drop what an earlier file holds.
         self.rows: list[Row] = []
 
-    def open(self, folder: Path, first_step: int, carried: list[Row], stack: ExitStack) -> None:
-        self.path = folder / f"events.out.tfevents.{time.time():.6f}"
+    def open(self, folder: Path, first_step: int, carried: list[Row], stack: ExitStack, after: str = "") -> None:
+        """TensorBoard reads files by their names, so this one sorts `after` the last, whatever the clock says."""
+        self.path = folder / max(f"{EVENTS}{time.time():.6f}", f"{after}.1")
+        self.stack = stack
         try:
-            self.file = stack.enter_context(self.path.open("wb", buffering=0))  # unbuffered, so a kill loses nothing
+            self.file = stack.enter_context(self.path.open("w+b", buffering=0))  # so that a kill loses nothing
         except OSError as error:
             self.error = error
         self.write(encode(Event(wall_time=time.time(), file_version="brain.Event:2")))
@@ -55,6 +63,20 @@ class TensorBoardLogger:
         self.write(encode(Event(wall_time=time.time(), step=first_step, session_log={"status": "START"})))
         for step, values in carried:
             self.log(step, values)
+
+    def current_folder(self) -> Path:
+        """The open file goes along when its folder is moved. A folder that is gone from its disk is made again."""
+        if self.file is None or self.path.exists():
+            return self.path.parent
+        open_paths = [Path(file.path) for file in psutil.Process().open_files()]
+        self.path = next((path for path in open_paths if path.name == self.path.name), self.path)
+        if not self.path.exists():
+            with suppress(OSError):  # saving will report it
+                self.path.parent.mkdir(parents=True, exist_ok=True)
+                old, self.file = self.file, self.stack.enter_context(self.path.open("w+b", buffering=0))
+                old.seek(0)
+                shutil.copyfileobj(old, self.file)
+        return self.path.parent
 
     def write(self, data: bytes) -> None:
         if self.error:

@@ -11,10 +11,10 @@ from ..algorithm import Algorithm
 from ..errors import BadInput, warn
 from ..flags.definitions import Flags
 from .headers import stored_args
-from .load_state import is_blank, restore
+from .load_state import restore
 from .model_files import check_fit
 from .run_folder import replacing
-from .save_state import Layout, Snapshot
+from .save_state import Layout, Snapshot, filled_rows
 from .stored_flags import check_resumable
 
 
@@ -46,8 +46,7 @@ class Learner:
             warn(f"the checkpoint lacks {', '.join(snapshot.unsaveable)}, which cannot be saved")
         arrays: dict[str, Any] = self.algorithm.framework.random_state()
         for name, array in snapshot.arrays.items():
-            if name not in snapshot.blocks or not is_blank(array):
-                arrays[name] = array
+            arrays[name] = array[: filled_rows(array)] if name in snapshot.trimmed else array
         with replacing(path) as file:
             np.savez(file, state=json.dumps(state | {"layout": snapshot.layout}).encode(), **arrays)
 

@@ -3,12 +3,15 @@
 from collections.abc import Mapping
 from typing import Any
 
-FORMAT = 2  # of run.json, the models and the checkpoints
+FORMAT = 3  # of run.json, the models and the checkpoints
 RECORD = "run.json"
 MODEL, BEST_MODEL = "model.safetensors", "best_model.safetensors"
 CHECKPOINT = "checkpoint.npz"
 LEARNER = "learner.npz"  # a checkpoint without its replay buffer, which a finished run keeps
 DEMONSTRATIONS = "demonstrations.npz"  # the run's own copy of --demonstrations
+CRITICS = "critics.safetensors"  # in an upload: the networks that a model lacks
+EVENTS = "events.out.tfevents."  # begins the name of an event file
+FINISHED = "finished"  # the folder that keeps a finished run while it is extended
 
 # Flags that some stored runs lack, each with the value that stands for how those runs were made.
 AS_MADE: dict[str, Any] = {
@@ -20,6 +23,7 @@ AS_MADE: dict[str, Any] = {
     "eval_frequency": 0,
     "stop_at_return": None,
     "init_from": None,
+    "fresh_critics": False,
     "vectorize": "auto",
     "demonstrations": None,
     "demonstration_share": 0.5,

@@ -21,7 +21,7 @@ RUNTIME_FLAGS = {field.name for kind in (ReplayFlatTorchFlags, ReplayPixelTorchF
 
 
 def make_header(algorithm: Algorithm, args: Flags, spaces: Spaces) -> Header:
-    header = {
+    header: Header = {
         "format": FORMAT,
         "script": algorithm.name,
         "config": config_of(args),
@@ -29,6 +29,8 @@ def make_header(algorithm: Algorithm, args: Flags, spaces: Spaces) -> Header:
         "algorithm": fingerprint_of(algorithm),
         "source_sha256": digest_of(stored_source(algorithm)),
     }
+    if algorithm.redefined:
+        header["redefined"] = sorted(algorithm.redefined)
     return header | {"signature": signature(header)}
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from types import ModuleType
 
 from ..errors import BadInput, explaining
-from .formats import MODEL
+from .formats import CRITICS, MODEL
 
 PREFIX = "hf://"
 SOURCE = re.compile(r"hf://([\w.-]+/[\w.-]+)(?:/([\w.-]+\.safetensors))?/?")
@@ -25,10 +25,10 @@ def client() -> ModuleType:
 
 
 def download(source: str) -> Path:
-    """The model in the client's cache, beside the script that made it. That is only read, to be named in a refusal."""
+    """The model in the client's cache, beside its critics and its script, which is only named in a refusal."""
     match = SOURCE.fullmatch(source)
     if match is None:
         raise BadInput(f"a model on the Hub is named hf://USER/REPO or hf://USER/REPO/FILE.safetensors, not {source}")
     hub, name = client(), match[2] or MODEL
     with explaining(f"cannot download {source}"):
-        return Path(hub.snapshot_download(match[1], allow_patterns=[name, "*.py"]), name)
+        return Path(hub.snapshot_download(match[1], allow_patterns=[name, CRITICS, "*.py"]), name)

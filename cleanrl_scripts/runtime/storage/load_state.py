@@ -13,7 +13,7 @@ from ..algorithm import Algorithm
 from ..frame_storage.compressed_frames import PackedFrames
 from ..frame_storage.copy_frames import Frames, copy_frames
 from ..frame_storage.gpu_frames import DeviceFrames
-from .save_state import BLOCKS, CONTAINERS, Layout, container_parts, get_state, path_of, set_state
+from .save_state import BLOCKS, CONTAINERS, Layout, container_parts, filled_rows, get_state, path_of, set_state
 
 
 def restore(algorithm: Algorithm, live: Any, layout: Layout, path: str, arrays: Mapping[str, np.ndarray]) -> Any:
@@ -36,21 +36,28 @@ def restore(algorithm: Algorithm, live: Any, layout: Layout, path: str, arrays: 
     array = arrays[name]
     if kind == "tensor":
         return algorithm.framework.from_array(array, layout["note"], live)
-    if isinstance(live, np.ndarray) and (live.shape, live.dtype) == (array.shape, array.dtype) and live.flags.writeable:
+    shape = (layout["rows"], *array.shape[1:]) if "rows" in layout else array.shape
+    fits = isinstance(live, np.ndarray) and (live.shape, live.dtype) == (shape, array.dtype) and live.flags.writeable
+    if shape != array.shape:
+        return fill(live if fits else np.zeros(shape, array.dtype), array)
+    if fits:
         live[...] = array
         return live
     return array[()] if kind == "scalar" else array
 
 
+def fill(array: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """Write the first rows, and clear the rest. Zeros are not written again, so that their pages stay untouched."""
+    array[: len(rows)] = rows
+    array[len(rows) : filled_rows(array)] = np.zeros((), array.dtype)
+    return array
+
+
 def restore_blocks(live: Any, layout: Layout, path: str, arrays: Mapping[str, np.ndarray]) -> np.ndarray:
-    """A block of zeros is not stored, and is not written either, so that its pages stay untouched."""
     shape, dtype = tuple(layout["shape"]), np.lib.format.descr_to_dtype(layout["dtype"])
     array = live if isinstance(live, np.ndarray) and live.shape == shape else np.zeros(shape, dtype)
     for index, block in enumerate(np.array_split(array, BLOCKS)):
-        if f"{path}/{index}" in arrays:
-            block[:] = arrays[f"{path}/{index}"]
-        elif not is_blank(block):
-            block[:] = 0
+        fill(block, arrays.get(f"{path}/{index}", block[:0]))  # before format 3, a block of zeros was left out
     return array
 
 
@@ -67,13 +74,9 @@ def restore_frames(
         if path in arrays:  # an array deeper inside a buffer is stored whole
             copy_frames(arrays[path], live, live.frame_shape)
         for index, rows in enumerate(np.array_split(np.arange(live.shape[0]), BLOCKS)):
-            if f"{path}/{index}" in arrays:
+            if rows.size and f"{path}/{index}" in arrays:
                 copy_frames(arrays[f"{path}/{index}"], live, live.frame_shape, first_row=rows[0])
     return live
-
-
-def is_blank(block: np.ndarray) -> bool:
-    return not np.ascontiguousarray(block).view(bool).any()  # as bools, the scan stops at the first set byte
 
 
 def own_class(algorithm: Algorithm, name: str) -> Any:

@@ -6,17 +6,18 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
+import numpy as np
 import safetensors.numpy
 
 from ..algorithm import Algorithm
 from ..errors import BadInput, explaining
 from ..flags.definitions import Flags
 from ..frameworks.base import Arrays
-from .formats import MODEL, RECORD
+from .formats import CRITICS, MODEL, RECORD
 from .headers import Header, read_field, stored_args, was_made_alone
 from .hub_download import download, is_on_hub
 from .run_folder import replacing
-from .script_fingerprints import copies_in, digest_of, fingerprint_of, in_same_lineage, read_source
+from .script_fingerprints import copies_in, digest_of, fingerprint, fingerprint_of, in_same_lineage, read_source
 
 RECORD_FIELDS = {"status": Literal["running", "finished", "interrupted", "failed"], "tags": list[str], "wandb_id": str}
 
@@ -44,10 +45,13 @@ class StoredFile:
         if was_made_alone(self.header):
             return self.header.get("source_sha256") == digest_of(algorithm.source)
         theirs, ours = self.fingerprint(), fingerprint_of(algorithm)
-        return not theirs or not ours or in_same_lineage(theirs, ours)
+        is_same_text = not algorithm.redefined and theirs == fingerprint(algorithm.source)  # with no secret taken out
+        return not theirs or not ours or in_same_lineage(theirs, ours) or is_same_text
 
     def maker(self) -> str:
         """Advice that names the script that made it."""
+        if names := self.header.get("redefined"):
+            return f"use the notebook that made it, whose later cells define {', '.join(names)}"
         copies = copies_in(self.path.parent)
         exact = (path for path in copies.values() if digest_of(read_source(path)) == self.header.get("source_sha256"))
         copy = next(exact, None) or copies.get(self.fingerprint() or "")
@@ -94,6 +98,15 @@ def read_record(algorithm: Algorithm, folder: str | Path, given: Flags = None) -
             raise BadInput("the script ran alone, and wrote no checkpoint; --init-from starts from its model")
         record |= {name: read_field(record, name, kind) for name, kind in RECORD_FIELDS.items()}
         return StoredFile(path.absolute(), record, args, {}, problem)
+
+
+def read_networks(path: Path, networks: list[str]) -> Arrays:
+    """These networks' weights, from a checkpoint, a learner or an upload's critics, under the checkpoint's names."""
+    if path.name == CRITICS:
+        return safetensors.numpy.load_file(path)
+    starts = tuple(f"agent/{network}/" for network in networks)
+    with np.load(path) as saved:
+        return {key: saved[key] for key in saved if f"{key}/".startswith(starts)}
 
 
 def write_model(path: Path, header: dict[str, Any], weights: Arrays) -> None:

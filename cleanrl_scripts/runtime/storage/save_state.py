@@ -62,6 +62,17 @@ def set_state(algorithm: Algorithm, value: Any, state: dict[str, Any]) -> None:
             object.__setattr__(value, name, part)  # a frozen dataclass too
 
 
+def filled_rows(array: np.ndarray | DeviceBlock) -> int:
+    """The number of rows up to the last that holds anything but zeros."""
+    if isinstance(array, DeviceBlock):
+        is_set = array.frames.is_written[array.numbers]
+    else:
+        is_set = np.ascontiguousarray(array).view(bool)  # as bools, the scan of a row stops at its first set byte
+    if is_set.size == 0 or is_set.reshape(len(array), -1)[-1].any():
+        return len(array)
+    return int(np.flatnonzero(is_set.reshape(len(array), -1).any(1)).max(initial=-1)) + 1
+
+
 def path_of(path: str, name: str, parts: Mapping[str, Any]) -> str:
     """A buffer's helper around one array, like a sum tree, is stored as that array."""
     arrays = [key for key, part in parts.items() if isinstance(part, np.ndarray | DeviceFrames)]
@@ -74,7 +85,7 @@ class Snapshot:
     def __init__(self, algorithm: Algorithm, roots: dict[str, Any]) -> None:
         self.algorithm, self.seen = algorithm, dict[int, Any]()
         self.arrays: dict[str, Any] = {}  # NumPy's, but for frames on a device, which come when NumPy asks
-        self.blocks: set[str] = set()  # the arrays that are pieces of the buffer's
+        self.trimmed: set[str] = set()  # the buffer's NumPy arrays, whose last rows are not stored while they are zeros
         self.unsaveable: list[str] = []
         self.layout = {name: self.save(value, name) for name, value in roots.items()}
 
@@ -111,12 +122,15 @@ class Snapshot:
         if re.fullmatch("buffer/[^/]+", path) and array.ndim:
             return self.save_blocks(np.array_split(array, BLOCKS), array.shape, array.dtype, path)
         self.arrays[self.algorithm.framework.stored_name(path)] = np.asarray(array)
+        if path.startswith("buffer/") and array.ndim:
+            self.trimmed.add(path)
+            return {"kind": "array", "rows": len(array)}
         return {"kind": "array" if isinstance(array, np.ndarray) else "scalar"}
 
     def save_blocks(self, blocks: list[Any], shape: tuple[int, ...], dtype: np.dtype, path: str) -> Layout:
         named = {f"{path}/{index}": block for index, block in enumerate(blocks)}
         self.arrays |= named
-        self.blocks |= named.keys()
+        self.trimmed |= named.keys()
         return {"kind": "blocks", "shape": shape, "dtype": np.lib.format.dtype_to_descr(dtype)}
 
     def save_container(self, value: Any, kind: str, path: str) -> Layout:

@@ -2,14 +2,17 @@
 
 import ast
 import hashlib
+import inspect
 import json
 import linecache
 import re
 import tokenize
+from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
 from io import StringIO
 from pathlib import Path
+from typing import Any
 
 from ..algorithm import Algorithm
 from ..flags.config import default_flags
@@ -44,8 +47,26 @@ def stored_source(algorithm: Algorithm) -> str:
     return scrubbed_code(algorithm.source, [defaults.get("env_kwargs", ""), *defaults.get("wrappers", ())])
 
 
+def redefinitions(declare: Callable, source: str) -> dict[str, str]:
+    """The text of each function that a later cell has put in the place of the script's, or that such a one names."""
+    namespace, found = declare.__globals__, dict[str, str]()
+    names = [node.name for node in ast.parse(source).body if isinstance(node, ast.FunctionDef | ast.ClassDef)]
+    for name in names:  # which grow
+        value: Any = namespace.get(name)
+        for function in map(inspect.unwrap, vars(value).values() if inspect.isclass(value) else [value]):
+            is_the_notebooks = inspect.isfunction(function) and function.__globals__ is namespace
+            if is_the_notebooks and function.__code__.co_filename != declare.__code__.co_filename:
+                with suppress(OSError):  # a dataclass's methods have no text
+                    found[name] = found.get(name, "") + inspect.getsource(function)
+                    names += sorted(set(re.findall(r"\w+", found[name])) & namespace.keys() - set(names))
+    return found
+
+
 def fingerprint_of(algorithm: Algorithm) -> str | None:
-    return fingerprint(stored_source(algorithm)) if algorithm.source else None
+    if not algorithm.source:
+        return None
+    known = fingerprint(stored_source(algorithm))
+    return digest_of(json.dumps([known, sorted(algorithm.redefined.items())]))[:16] if algorithm.redefined else known
 
 
 def digest_of(source: str) -> str:

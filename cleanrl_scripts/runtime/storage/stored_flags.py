@@ -10,7 +10,7 @@ from ..errors import BadInput, as_flag
 from ..flags.config import changed_flags, shown
 from ..flags.definitions import Flags
 from ..flags.ranges import check_texts
-from ..flags.secrets import HIDDEN, with_secrets
+from ..flags.secrets import HIDDEN, agrees, parse_text, with_secrets
 from .model_files import StoredFile
 from .signatures import approve, flags_with_code, is_trusted
 
@@ -23,7 +23,11 @@ Command = Callable[[Mapping[str, Any]], str]  # from flags to what the user has 
 
 
 def check_resumable(old: Flags, new: Flags) -> None:
-    if changed := changed_flags(old, new) - RESUME_FLAGS - {"resume", "allow_changed_script"}:
+    changed = changed_flags(old, new) - RESUME_FLAGS - {"resume", "allow_changed_script"}
+    stored, given = ([*map(parse_text, [args.env_kwargs, *args.wrappers])] for args in (old, new))
+    if agrees(stored, given):  # an earlier release may have taken more for a secret than this one does
+        changed -= {"env_kwargs", "wrappers"}
+    if changed:
         flags = [" ".join(map(as_flag, sorted(names))) for names in (changed, RESUME_FLAGS & vars(new).keys())]
         raise BadInput("{} cannot change on a resume; only {} can".format(*flags))
 

@@ -4,28 +4,29 @@ import hashlib
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
-from ..errors import BadInput, explaining, say
+from ..errors import BadInput, explaining
 from ..policies.load_policy import NetworkMismatch, check_network
 from ..policies.normalize_observations import split_model
 from ..storage.checkpoints import Learner
-from ..storage.formats import BEST_MODEL, CHECKPOINT, LEARNER, MODEL
+from ..storage.formats import BEST_MODEL, CRITICS, MODEL
+from ..storage.furthest_state import furthest_state
 from ..storage.hub_download import is_on_hub
-from ..storage.model_files import StoredFile, check_fit
+from ..storage.model_files import StoredFile, check_fit, read_networks
 from .run import Run
 
 
-def learner_beside(model: Path) -> Path | None:
+def critics_beside(model: Path) -> Path | None:
     """Only for a model under its own name: any other may have been put there from elsewhere."""
-    files = [model.with_name(name) for name in (CHECKPOINT, LEARNER) if model.name in (MODEL, BEST_MODEL)]
-    return next((file for file in files if file.exists()), None)
+    if model.name not in (MODEL, BEST_MODEL):
+        return None
+    state, uploaded = furthest_state(model.parent), model.with_name(CRITICS)
+    return state.path if state else uploaded if uploaded.exists() else None
 
 
 def load_networks(learner: Learner, path: Path, networks: list[str]) -> None:
     framework = learner.algorithm.framework
-    problem = f"cannot start from {path}; a copy of the model alone would start the rest afresh"
-    with explaining(problem), np.load(path) as saved:
+    with explaining(f"cannot start from {path}; --fresh-critics takes the policy alone"):
+        saved = read_networks(path, networks)
         for network in networks:
             own = framework.weights(learner.agent, network)
             keys = {name: f"agent/{network}/{name}".rstrip("/") for name in own}
@@ -35,7 +36,7 @@ def load_networks(learner: Learner, path: Path, networks: list[str]) -> None:
 
 
 def start_from(source: StoredFile, run: Run) -> dict[str, Any]:
-    """Load the policy, and the other networks if they lie beside it. Returns what run.json notes."""
+    """Load the policy, and the other networks from beside it. Returns what run.json notes."""
     learner, algorithm, path = run.learner, run.learner.algorithm, source.path
     framework, agent = algorithm.framework, learner.agent
     weights, normalizer = split_model(source.arrays)
@@ -51,15 +52,17 @@ def start_from(source: StoredFile, run: Run) -> dict[str, Any]:
     if normalizer:
         vars(learner.normalizer).update(vars(normalizer))
 
-    others, beside = [name for name in algorithm.networks if name != "policy"], learner_beside(path)
-    if others and beside:
+    was_fresh = run.record.get("init_from", {}).get("parts") == ["policy"]  # in a run that is resumed at step 0
+    others = [] if run.args.fresh_critics or was_fresh else algorithm.critics
+    if others:
+        beside = critics_beside(path)
+        if beside is None:
+            problem = f"{path} holds only the policy, which gets worse beside untrained {' and '.join(others)}"
+            raise BadInput(f"{problem}; start from the run's folder, or accept that with --fresh-critics")
         load_networks(learner, beside, others)
-    elif others:
-        problem = f"starting afresh, since no {LEARNER} lies beside the model: {', '.join(others)}"
-        say(f"{problem}. The policy gets worse until they have learnt; start from the run's folder if you have it")
     for network, target in algorithm.networks.items():
         if target:
             framework.load_weights(agent, framework.weights(agent, network), target)
-    parts = ["policy", *(others if beside else [])]
+    parts = ["policy", *others]
     origin = run.args.init_from if is_on_hub(run.args.init_from) else str(path)
     return {"path": origin, "sha256": hashlib.sha256(path.read_bytes()).hexdigest(), "parts": parts}

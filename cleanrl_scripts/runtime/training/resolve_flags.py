@@ -11,6 +11,7 @@ from ..flags.config import chosen_flags, is_implied
 from ..flags.definitions import Flags
 from ..flags.ranges import check_flags, check_texts
 from ..flags.secrets import HIDDEN
+from ..storage.furthest_state import caught_up
 from ..storage.hub_download import is_on_hub
 from ..storage.model_files import StoredFile, read_model, read_record
 from ..storage.signatures import is_signed
@@ -30,7 +31,7 @@ class Job:
         """A path as the user would type it."""
         typed = self.args.resume or self.args.eval
         typed = typed if typed and not is_on_hub(typed) else self.args.runs_dir
-        return path if os.path.isabs(typed) else path.relative_to(self.start)
+        return path if os.path.isabs(typed) or not path.is_relative_to(self.start) else path.relative_to(self.start)
 
     def has_finished(self) -> bool:
         if not (self.args.resume and self.stored):
@@ -80,6 +81,8 @@ def check_command(args: Flags) -> None:
         raise BadInput("--eval uploads nothing; --resume RUN --upload-model uploads a finished run")
     if args.eval is None and args.render:
         raise BadInput("--render shows an evaluation; give it with --eval RUN")
+    if args.fresh_critics and not args.init_from and not args.resume:
+        raise BadInput("--fresh-critics says how to start from a model; give it with --init-from")
     if is_on_hub(args.resume):
         raise BadInput("the Hub holds no checkpoint to resume; --init-from starts a new run from the model")
 
@@ -96,10 +99,12 @@ def resolve_flags(algorithm: Algorithm, args: Flags, given: Collection[str]) -> 
         stored = replace(stored, args=replace(stored.args, **for_this_call))
         args = opened_args(stored, chosen, algorithm.command)
     elif args.resume is not None:
-        stored = read_record(algorithm, args.resume, given=args)
+        stored = caught_up(read_record(algorithm, args.resume, given=args))
         if not args.allow_changed_script:
             check_same_script(algorithm, stored, f"the run in {args.resume}")
         if not is_signed(stored.header):  # someone else's file does not decide what is published
+            if stored.args.upload_model and "upload_model" not in chosen:
+                warn("the run will not be uploaded, since it is not signed with your key; --upload-model uploads it")
             stored = replace(stored, args=replace(stored.args, upload_model=False, hf_entity=None))
         args = opened_args(stored, chosen, algorithm.command)
         check_resumable(stored.args, args)

@@ -1,12 +1,12 @@
 """--resume: reopens a run's folder and loads its checkpoint."""
 
-import time
 from contextlib import ExitStack
 from pathlib import Path
 
 from ..environments.making import Spaces
-from ..errors import BadInput, explaining, say, warn
-from ..storage.formats import CHECKPOINT, LEARNER, MODEL
+from ..errors import BadInput, explaining, warn
+from ..storage.formats import EVENTS
+from ..storage.furthest_state import state_to_resume
 from ..storage.headers import check_spaces
 from ..storage.model_files import StoredFile
 from ..storage.run_folder import lock_folder
@@ -16,7 +16,7 @@ from .run import Run
 
 def load_learner(run: Run, stored: StoredFile, path: Path) -> None:
     algorithm, args = run.learner.algorithm, run.args
-    with explaining(f"cannot load {path}; restore it, or delete it to start over"):
+    with explaining(f"cannot load {path}; restore it"):
         state = run.learner.load(path, args)
         run.load_state(state)
         with algorithm.framework.building():
@@ -40,29 +40,17 @@ def note_script(run: Run, stored: StoredFile) -> None:
         run.record["resumed_with"] = [*(other for other in run.record.get("resumed_with", []) if other != ours), ours]
 
 
-def set_model_aside(folder: Path) -> None:
-    """A run that starts over would replace a trained model with an untrained one."""
-    if (folder / MODEL).exists():
-        kept = (folder / MODEL).rename(folder / f"earlier_{int(time.time())}_{MODEL}")
-        say(f"starting over, since there is no {CHECKPOINT}; the model so far is kept as {kept}")
-
-
 def resume_run(run: Run, stored: StoredFile, spaces: Spaces, stack: ExitStack) -> None:
+    """It only reads the folder."""
     folder, total = stored.path.parent, run.args.total_timesteps
     with stored.refusing():
         check_spaces(stored.header, spaces)
     lock_folder(folder, stack)
     run.folder, run.record = folder, dict(stored.header)
-    saved = next((folder / name for name in (CHECKPOINT, LEARNER) if (folder / name).exists()), None)
-    if saved:
-        load_learner(run, stored, saved)
-    elif run.record["status"] == "finished":
-        problem = f"{folder} has finished, and holds neither a {LEARNER} nor a {CHECKPOINT} to extend it from"
-        raise BadInput(f"{problem}; --init-from starts a new run from its model")
+    run.record["event_files"] = sorted(path.name for path in folder.glob(f"{EVENTS}*"))  # unless the state names them
+    if saved := state_to_resume(stored):
+        load_learner(run, stored, saved.path)
     if total != stored.args.total_timesteps and total <= run.global_step:
         raise BadInput(f"--total-timesteps must be above the {run.global_step} steps that the run has made")
-    if not saved:
-        set_model_aside(folder)
+    run.record["checkpoint_step"] = run.global_step
     note_script(run, stored)
-    for leftover in folder.glob("*.partial"):
-        leftover.unlink()

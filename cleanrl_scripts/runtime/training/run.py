@@ -1,6 +1,7 @@
 """The `run` that a script's `train` is given: it counts steps, logs metrics and saves checkpoints."""
 
 import math
+import sys
 import time
 from collections.abc import Callable
 from contextlib import ExitStack
@@ -11,16 +12,18 @@ import numpy as np
 
 from ..environments.notes import Notes
 from ..environments.seeding import keeping_random_state
-from ..errors import fail, warn
+from ..errors import fail, refusing_bad_input, say, warn
 from ..flags.definitions import Flags
 from ..loggers.progress_bar import ProgressBar
 from ..loggers.tensorboard_logger import Row, TensorBoardLogger, rows_of
 from ..loggers.wandb_logger import WandbLogger
+from ..memory_limit import check_memory
 from ..policies.network_checker import NetworkChecker
 from ..storage.checkpoints import Learner
 from ..storage.formats import CHECKPOINT, LEARNER, MODEL
 from ..storage.model_files import write_model
 from ..storage.run_folder import write_record
+from .make_buffer import stored_bytes
 from .signals import SignalHandler
 
 COUNTERS = ("global_step", "visited", "horizon", "updates", "target_updates", "runtime_s")
@@ -59,13 +62,16 @@ class Run:
         self.evaluation: Callable[[], bool] | None = None  # says whether the goal is reached
         self.evaluated = 0  # the step of the last one
         self.checks_scale = not learner.algorithm.images and not learner.normalizer
+        self.checks_buffer = not learner.algorithm.images
         self.stored_rng: dict[str, Any] | None = None  # a checkpoint's, until the loop has started
         self.unlogged: list[Row] = []  # what a checkpoint has carried over from an event file that failed
         self.events, self.wandb_logger = TensorBoardLogger(), WandbLogger()
 
     def start(self, stack: ExitStack) -> None:
+        names = self.record["event_files"]
+        self.events.open(self.folder, self.global_step + 1, self.unlogged, stack, after=max(names, default=""))
+        names += [self.events.path.name] * self.events.path.exists()
         self.save_record("running")
-        self.events.open(self.folder, self.global_step + 1, self.unlogged, stack)
         self.wandb_logger.name_after(self.folder)
         self.progress = ProgressBar(self.args.total_timesteps, self.visited)
         self.logged_step, self.saved_at = self.global_step, time.monotonic()
@@ -131,6 +137,8 @@ class Run:
         if step > self.logged_step and (step // LOG_PERIOD > self.logged_step // LOG_PERIOD or not remain):
             self.log(step, self.read_losses() | self.charts | {"charts/SPS": step / self.runtime_s})
             self.logged_step = step
+            if self.checks_buffer:
+                self.check_buffer()
         self.check_events()
         if 0 < self.args.checkpoint_seconds <= time.monotonic() - self.saved_at and not self.signals.number:
             self.save_checkpoint()
@@ -151,6 +159,12 @@ class Run:
         if largest > FAR_FROM_ONE:
             warn(f"a feature is {largest:.3g} in size, and networks learn best near 1; try --normalize-observations")
 
+    def check_buffer(self) -> None:
+        """Once, for a buffer that makes arrays when it has seen what it must store."""
+        self.checks_buffer = False
+        with refusing_bad_input():
+            check_memory("the buffer", stored_bytes(self.learner.algorithm, self.learner.buffer), "lower --buffer-size")
+
     def read_losses(self) -> dict[str, float]:
         losses = {f"losses/{name}": float(value) for name, value in self.losses.items()}
         if not all(map(math.isfinite, losses.values())):
@@ -166,7 +180,13 @@ class Run:
     def counters(self) -> dict[str, Any]:
         return {name: vars(self)[name] for name in COUNTERS}
 
+    def follow_folder(self) -> None:
+        if (folder := self.events.current_folder()) != self.folder:
+            self.folder = folder
+            say(f"the run's folder has been moved, so it is saved in {folder}", sys.stderr)
+
     def save_record(self, status: str) -> None:
+        self.follow_folder()
         self.record |= {"status": status} | self.counters()
         write_record(self.folder, self.record)
 
@@ -179,23 +199,27 @@ class Run:
             return self.header | {"proof": self.checker.proof()}
 
     def save_model(self, name: str, header: dict[str, Any]) -> None:
-        learner = self.learner
+        self.follow_folder()
+        learner, header = self.learner, header | {"global_step": self.global_step}
         statistics = learner.normalizer.arrays() if learner.normalizer else {}
         write_model(self.folder / name, header, learner.algorithm.framework.weights(learner.agent) | statistics)
 
     def save_checkpoint(self, name: str = CHECKPOINT) -> None:
         """And the model. The learner's file is a checkpoint without the replay buffer, and each replaces the other."""
+        self.follow_folder()
         header = self.proven_header()
         state = header | {
             "counters": self.counters(),
             "evaluated": self.evaluated,
             "first_update": self.first_update,
             "rng": self.stored_rng or self.rng.bit_generator.state,
+            "event_files": self.record["event_files"],
             "unlogged": self.events.unwritten(self.global_step),
         }
         drops_buffer = name == LEARNER and self.learner.algorithm.learns_from == "replay"
         try:
             self.learner.save(self.folder / name, state, with_buffer=not drops_buffer)
+            self.record["checkpoint_step"] = self.global_step
             (self.folder / (CHECKPOINT if name == LEARNER else LEARNER)).unlink(missing_ok=True)
         finally:  # a disk that has no room for a buffer may have some for a model
             if self.args.save_model:
@@ -208,5 +232,6 @@ class Run:
         self.evaluated = state.get("evaluated", 0)
         self.first_update = state.get("first_update", self.first_update)
         self.unlogged = state.get("unlogged", [])
+        self.record["event_files"] = state.get("event_files", self.record["event_files"])
         # What the loop draws as it starts, such as the environments' seed, must not shift the run's own numbers.
         self.rng, self.stored_rng = np.random.default_rng([self.args.seed, 3, self.global_step]), state["rng"]

@@ -8,13 +8,13 @@ from ..errors import explaining, warn
 from ..flags.definitions import Flags
 from ..loggers.wandb_logger import tags_of
 from ..storage.code_hashes import local_modules, runtime_digest
-from ..storage.script_fingerprints import copies_in, stored_source
+from ..storage.script_fingerprints import copies_in, fingerprint, stored_source
 from .resolve_flags import Job
 from .run import Run
 
 
 def new_record(args: Flags) -> dict[str, Any]:
-    return {"tags": tags_of(args), "wandb_id": os.urandom(8).hex()}
+    return {"tags": tags_of(args), "wandb_id": os.urandom(8).hex(), "checkpoint_step": 0, "event_files": []}
 
 
 def describe(job: Job, run: Run, device: str) -> None:
@@ -25,17 +25,21 @@ def describe(job: Job, run: Run, device: str) -> None:
         libraries.append("ale-py")
     if run.args.vectorize == "envpool":
         libraries.append("envpool")
+    setup = {"device": device, "versions": {name: version(name) for name in libraries}}
+    if "device" in record and setup != (last := {key: record.get(key) for key in setup}) and run.global_step:
+        record["earlier_setups"] = [*record.get("earlier_setups", []), last | {"until_step": run.global_step}]
+    record |= setup
     record |= run.header | {
         "algorithm": record.get("algorithm", run.header["algorithm"]),
         "config": record.get("config", {}) | run.header["config"],  # with the flags that only an earlier script had
-        "device": device,
         "runtime": runtime_digest(),
-        "versions": {name: version(name) for name in libraries},
         "eval_returns": [],
         "eval_cut": 0,
         "stop_reason": None,
     }
     record.pop("eval_success_rate", None)
+    if not algorithm.redefined:
+        record.pop("redefined", None)
     changed = note_modules(job, run)
     if changed:
         warn(f"these modules have changed since the run began: {', '.join(changed)}")
@@ -50,7 +54,8 @@ def note_modules(job: Job, run: Run) -> list[str]:
 
 def copy_script(run: Run) -> None:
     """The one that begins the run, and any other that carries it on, so that the folder always has one that can."""
-    algorithm, known = run.learner.algorithm, run.header["algorithm"]
+    algorithm = run.learner.algorithm
+    known = fingerprint(stored_source(algorithm))
     if not algorithm.source or known in copies_in(run.folder):
         return
     name = algorithm.file.stem if algorithm.file else algorithm.name

@@ -19,9 +19,11 @@ from .run import EventFileError, Run
 
 def save_for_resume(job: Job, run: Run) -> None:
     run.save_checkpoint()
-    flags, secrets = {"resume": str(job.shown(run.folder))}, secret_flags(run.args)
-    if not run.header["signature"]:  # there is no key, so nothing can vouch for the run's modules
+    flags: dict[str, object] = {"resume": str(job.shown(run.folder))}
+    secrets = secret_flags(run.args)
+    if not run.header["signature"]:  # there is no key, so nothing can vouch for the run's modules or its upload
         flags |= shown(flags_with_code(run.args.env_id, run.args.wrappers))
+        flags |= {name: value for name in ("upload_model", "hf_entity") if (value := getattr(run.args, name))}
     command = job.algorithm.command(flags | secrets)
     fill_in = f"fill in each {HIDDEN}, and " if secrets else ""
     say(f"checkpoint saved at step {run.global_step}; {fill_in}resume with: {command}", sys.stderr)

@@ -23,6 +23,7 @@ from ..flags.definitions import Flags
 from ..policies.network_checker import NetworkChecker
 from ..policies.normalize_observations import Normalizer, fresh_normalizer
 from ..storage.checkpoints import Learner
+from ..storage.furthest_state import prepare_resume
 from ..storage.headers import make_header
 from ..storage.model_files import read_model
 from ..storage.run_folder import create_folder, lock_folder
@@ -116,7 +117,10 @@ def build(job: Job, environments: Environments, trial: Trial, device: str, stack
         run.wandb_logger.start(args, job.start, run.record, stack)
 
     run.signals = SignalHandler(stack, partial(rescue, job, run, envs))
-    if not args.resume:
+    if args.resume:
+        prepare_resume(run.folder, run.global_step, run.record)
+        say(f"resuming at step {run.global_step}")
+    else:
         run.folder = create_folder(args, job.start)
         lock_folder(run.folder, stack, wait_s=10)  # a sweep may be looking at it
     copy_script(run)

@@ -12,6 +12,7 @@ from ..evaluation.evaluate_policy import EvaluationResult
 from ..evaluation.record_video import VideoRecorder
 from ..policies.normalize_observations import NormalizedAgent
 from ..storage.formats import BEST_MODEL, CHECKPOINT, LEARNER
+from ..storage.furthest_state import drop_finished
 from .compile_notice import compile_notice
 from .periodic_evaluation import evaluation_of
 from .run_json import note_modules
@@ -56,10 +57,14 @@ def evaluate(training: Training) -> EvaluationResult:
 
 
 def finish(training: Training, scores: EvaluationResult) -> None:
-    job, run, returns = training.job, training.run, scores.returns
-    note_modules(job, run)
-    run.record |= {"eval_returns": returns, "eval_cut": scores.cut} | scores.success_rate("eval_success_rate")
+    run = training.run
+    note_modules(training.job, run)
+    run.record |= {"eval_returns": scores.returns, "eval_cut": scores.cut} | scores.success_rate("eval_success_rate")
     run.save_record("finished")
+
+
+def print_results(training: Training, scores: EvaluationResult) -> None:
+    job, run, returns = training.job, training.run, scores.returns
     folder, best = job.shown(run.folder), run.record.get("best")
     if returns:
         success = "".join(f", {rate:.0%} succeeded" for rate in scores.success_rate("rate").values())
@@ -73,4 +78,7 @@ def run_training(training: Training, loop: Callable, stack: ExitStack) -> None:
     with saving_if_stopped(training.job, training.run, training.envs):
         training.run.start(stack)
         learn(training, loop)
-        finish(training, evaluate(training))
+        scores = evaluate(training)
+        finish(training, scores)
+    drop_finished(training.run.folder)
+    print_results(training, scores)

@@ -139,3 +139,10 @@ def test_a_real_tracked_sweep_and_its_report(project):
     assert leaks(swept, reported, folders=["runs", "wandb"]) == []
     assert records()[0]["modules"]["keyed"]["path"] == "keyed.py"
     assert "1 finished already" in call(sweep.main, *words).out
+
+
+def test_a_setting_that_only_sounds_like_a_secret_makes_a_run_of_its_own():
+    settings = [json.dumps({"token_budget": budget}) for budget in (10, 20)]
+    for text in settings:
+        assert call(sweep.main, *command(f"--env-kwargs '{text}'"), *ONE_RUN).code == 0
+    assert sorted(received(record)[0][0] for record in records()) == settings

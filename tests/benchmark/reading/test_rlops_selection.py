@@ -133,7 +133,7 @@ def halve(path):
         (edit_json(status="running"), "status is running"),
         (edit_json(status="interrupted"), "status is interrupted"),
         (edit_json(status="failed"), "status is failed"),
-        (edit_json(format=3), "format 3"),
+        (edit_json(format=4), "format 4"),
         (edit_json(runtime_s=None), "no valid runtime_s"),
         (edit_json(config=[]), "no valid config"),
         (lambda folder: halve(folder / "run.json"), "run.json is unreadable"),

@@ -25,12 +25,14 @@ from harness import (
 from private_envs import KEY, PASSWORD, TOKEN, URL
 from stored_runs import contents, printed_command, returns_of, run_words
 
+from cleanrl_scripts.runtime.flags import secrets
 from cleanrl_scripts.runtime.flags.secrets import SECRETS_VARIABLE, scrub_error, without_secrets
 
 pytestmark = pytest.mark.usefixtures("cwd")
 SETTINGS = {"api_key": KEY, "url": URL, "goal_key": "target"}
 STORED = {"api_key": "<secret>", "url": "tcp://me:<secret>@sim", "goal_key": "target"}
 WRAPPER = f"private_envs:signed_in={json.dumps({'token': TOKEN})}"
+SECRETS = {"auth": "a", "pwd": "b", "openai_key": "c", "password": 12, "authToken": 123456, "mapbox_key": "Xy1"}
 BREAKS = {"fault": "raise", "fault_at": 30}
 
 
@@ -45,8 +47,8 @@ def assert_no_secret(*messages):
     for path in Path().rglob("*.npz"):
         with zipfile.ZipFile(path) as archive:
             texts |= {f"{path}/{member}": archive.read(member) for member in archive.namelist()}
-    secrets = [secret.encode(encoding) for secret in (KEY, PASSWORD, TOKEN) for encoding in ("utf-8", "utf-32-le")]
-    assert [place for place, text in texts.items() if any(secret in text for secret in secrets)] == []
+    spellings = [secret.encode(encoding) for secret in (KEY, PASSWORD, TOKEN) for encoding in ("utf-8", "utf-32-le")]
+    assert [place for place, text in texts.items() if any(secret in text for secret in spellings)] == []
 
 
 def filled_in(words):
@@ -96,8 +98,8 @@ def test_eval_and_resume_ask_for_the_secrets_again(capsys):
 
 def test_the_secrets_alone_are_enough_to_give_again(capsys):
     folder = train("dqn", **private_flags({"lengths": [7]}))
-    secrets = json.dumps({"api_key": KEY, "url": URL})
-    assert returns_of(script("dqn"), folder, capsys, env_kwargs=secrets, wrappers=(WRAPPER,)) == [7]
+    given = json.dumps({"api_key": KEY, "url": URL})
+    assert returns_of(script("dqn"), folder, capsys, env_kwargs=given, wrappers=(WRAPPER,)) == [7]
 
 
 def test_the_command_that_resumes_shows_where_the_secrets_go(capsys):
@@ -163,8 +165,31 @@ def test_a_secret_in_a_flags_default_stays_out_of_the_scripts_copy():
         ({"HF_TOKEN": "x", "db": {"Password": 1234}}, {"HF_TOKEN": "<secret>", "db": {"Password": "<secret>"}}),
         ({"hosts": [{"apiKey": "x"}, "ws://a:p@ss@b/"]}, {"hosts": [{"apiKey": "<secret>"}, "ws://a:<secret>@b/"]}),
         ({"url": "https://sim/?access_token=x&n=1"}, {"url": "https://sim/?access_token=<secret>&n=1"}),
+        ({"db": "host=db user=me password=FAKE1"}, {"db": "host=db user=me password=<secret>"}),
+        ({"db": "Password=FAKE2;Server=db"}, {"db": "Password=<secret>;Server=db"}),
+        ({"db": "UID=me;PWD={a;b};x=1 password = 'a b'"}, {"db": "UID=me;PWD=<secret>;x=1 password = <secret>"}),
+        ({"git": "https://FAKE3@git.example/x"}, {"git": "https://<secret>@git.example/x"}),
+        ({"db": "me:x@tcp(db)/a"}, {"db": "me:<secret>@tcp(db)/a"}),
+        ({"run": "sim --api-key x --size 3"}, {"run": "sim --api-key <secret> --size 3"}),
+        ({"text": '{"token": "x", "n": 1}'}, {"text": '{"token": <secret>, "n": 1}'}),
+        (
+            {"headers": ["X: Bearer x"], "name": "sk-A123456789012345x"},
+            {"headers": ["X: Bearer <secret>"], "name": "<secret>"},
+        ),
+        (SECRETS, dict.fromkeys(SECRETS, "<secret>")),
+        ({"token_budget": 10, "secret_length": 4, "pad_token": 0, "token_type": "word", "author": "me"}, None),
+        ({"camera_key": "robot0_eye_in_hand", "key": "red", "bypass": "all", "git": "ssh://git@host/x"}, None),
         ({"goal_key": "a", "max_tokens": 5, "url": "tcp://sim:80/a", "use_token": True, "token": None}, None),
     ],
 )
 def test_what_counts_as_a_secret(given, stored):
-    assert json.loads(without_secrets(json.dumps(given))) == (stored or given)
+    hidden = without_secrets(json.dumps(given))
+    assert json.loads(hidden) == (stored or given) and without_secrets(hidden) == hidden
+
+
+def test_a_run_resumes_with_a_value_that_its_release_took_for_a_secret(monkeypatch, capsys):
+    with monkeypatch.context() as patch:
+        patch.setattr(secrets, "is_secret", lambda name, value: name == "reward")
+        folder = train("dqn", {"reward": 2})
+    assert "not stored" in exits(2, capsys, resume, "dqn", folder, total_timesteps=240)
+    assert record(resume("dqn", folder, total_timesteps=240, env_kwargs='{"reward": 2}'))["eval_returns"] == [10]

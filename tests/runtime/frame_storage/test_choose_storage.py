@@ -1,13 +1,16 @@
 """Where the frames go when no flag says, and the refusals when they fit nowhere. The GPU's memory is made up."""
 
 import ctypes
+from functools import partial
 from types import SimpleNamespace
 
 import numpy as np
+import psutil
 import pytest
 import torch
 from harness import edited, exits, same_weights, script, spy, tiny_flags, train, weights
 
+from cleanrl_scripts.runtime import memory_limit
 from cleanrl_scripts.runtime.frame_storage import choose_storage
 from cleanrl_scripts.runtime.frame_storage.compressed_frames import PackedFrames
 from cleanrl_scripts.runtime.frame_storage.gpu_frames import DeviceFrames
@@ -40,7 +43,7 @@ GRID = np.zeros((4, 10, 10, 4), np.uint8)
     ],
 )
 def test_the_place_of_a_million_frames(observation, host_gb, gpu_gb, flags, place, monkeypatch):
-    monkeypatch.setattr(choose_storage, "memory_limit", lambda: (host_gb * 1e9, ""))
+    monkeypatch.setattr(choose_storage, "available_memory", lambda: host_gb * 1e9)
     framework = SimpleNamespace(free_gpu_memory=lambda: gpu_gb and gpu_gb * 1e9, gpu_bytes_for=float)
     assert choose_storage.places_to_try(script("dqn_atari").Args(**flags), framework, observation)[0] == place
 
@@ -57,7 +60,7 @@ def test_the_place_of_a_million_frames(observation, host_gb, gpu_gb, flags, plac
 def test_jax_counts_its_allocators_rounding(frames, gpu_gb, preallocate, place, monkeypatch):
     module = script("dqn_atari_jax")
     monkeypatch.setenv("XLA_PYTHON_CLIENT_PREALLOCATE", preallocate)
-    monkeypatch.setattr(choose_storage, "memory_limit", lambda: (64e9, ""))
+    monkeypatch.setattr(choose_storage, "available_memory", lambda: 64e9)
     monkeypatch.setattr(module.runtime.framework, "free_gpu_memory", lambda: gpu_gb * 1e9)
     assert choose_storage.places_to_try(module.Args(buffer_size=frames), module.runtime.framework, BLANK)[0] == place
 
@@ -173,3 +176,11 @@ def test_the_driver_is_left_as_it_was_found(failing, monkeypatch):
     assert gpu_memory.free_memory(0) == (None if failing else 5 * 10**9)
     assert succeeded.count("cuDevicePrimaryCtxRetain") == succeeded.count("cuDevicePrimaryCtxRelease_v2")
     assert succeeded.count("cuCtxPushCurrent_v2") == succeeded.count("cuCtxPopCurrent_v2")
+
+
+def test_frames_are_compressed_when_other_programs_have_taken_the_memory(monkeypatch):
+    monkeypatch.setattr(memory_limit, "memory_limit", lambda: (16e9, ""))
+    framework = SimpleNamespace(free_gpu_memory=lambda: 4e9, gpu_bytes_for=float)
+    for available, place in [(15e9, "plain"), (1e9, "compressed")]:
+        monkeypatch.setattr(psutil, "virtual_memory", partial(SimpleNamespace, available=available))
+        assert choose_storage.places_to_try(script("dqn_atari").Args(), framework, BLANK)[0] == place

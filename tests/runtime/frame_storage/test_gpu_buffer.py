@@ -2,6 +2,7 @@
 
 import shutil
 import tarfile
+from pathlib import Path
 
 import gymnasium as gym
 import numpy as np
@@ -167,3 +168,11 @@ def test_a_released_checkpoint_moves_too(archive, sample, stored_kind, cwd, monk
     assert found[stored_kind][1].any()
     for kind, (found_kind, frames) in found.items():
         assert found_kind is kind and np.array_equal(frames, found[stored_kind][1])
+
+
+def test_a_checkpoint_reads_each_filled_frame_back_once(monkeypatch):
+    reads = spy(monkeypatch, script("dqn_atari").runtime.framework.make_frame_store((1, 1)).__class__, "to_numpy")
+    train("dqn_atari", **SMALL | {"buffer_size": 5000}, total_timesteps=40, keep_checkpoint=True, gpu_buffer=True)
+    with np.load(next(Path("runs").glob("*/checkpoint.npz"))) as saved:
+        frames = np.concatenate([saved[f"buffer/frames/{block}"] for block in range(16)])
+    assert 40 < sum(len(call[-1]) for call in reads) == np.count_nonzero(frames.any((2, 3))) < 60 and len(frames) < 30

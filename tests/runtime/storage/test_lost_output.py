@@ -6,8 +6,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from harness import exits, only_run, record, resume, same_weights, scalars, script, train, weights
-from safetensors.numpy import load_file
+from harness import exits, only_run, record, resume, scalars, script, train, weights
 from stored_runs import contents, printed_command, returns_of, run_words
 
 from cleanrl_scripts.runtime.storage import run_folder as folders
@@ -122,12 +121,3 @@ def test_a_model_that_a_reader_never_lets_go_of_costs_no_training(monkeypatch, c
     assert "close what has it open" in exits(1, capsys, train, "dqn", {"fault": "SIGTERM", "fault_at": 30})
     left[0] = 0
     assert record(resume("dqn", only_run()))["status"] == "finished"  # from step 0, it would meet its fault again
-
-
-def test_a_run_that_starts_over_keeps_its_model(capsys):
-    exits(143, capsys, train, "dqn", {"fault": "SIGTERM", "fault_at": 40})
-    folder, trained = only_run(), weights(only_run())
-    (folder / "checkpoint.npz").unlink()
-    exits(143, capsys, resume, "dqn", folder)
-    (kept,) = folder.glob("earlier_*")
-    assert same_weights(load_file(kept), trained)

@@ -61,7 +61,7 @@ def test_the_folder_holds_the_record_the_script_the_model_and_the_events(name, m
     assert (folder / f"{name}.py").read_text() == (ROOT / "cleanrl_scripts" / f"{name}.py").read_text()
 
     result = record(folder)
-    expected = {"format": 2, "script": name, "tags": ["a", "b", "c"], "status": "finished", "device": "cpu"}
+    expected = {"format": 3, "script": name, "tags": ["a", "b", "c"], "status": "finished", "device": "cpu"}
     expected |= {"global_step": 200, "updates": 20 if name in XQC else 10, "eval_returns": [5, 5]}
     expected["target_updates"] = 10 if name in XQC else 5 if name in CONTINUOUS else 0 if name in PQN else 3
     assert {key: result[key] for key in expected} == expected

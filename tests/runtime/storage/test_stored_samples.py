@@ -2,6 +2,7 @@
 
 Each is a tiny run, whose large weight arrays were set to a repeating pattern so that the archive is small.
 `format-N` has a run of each script with a kept checkpoint, less its copy of the script, and a few special ones.
+From format 3 on, it has only the runs that show what the format added, each with its copy of the script.
 The runs in `format-1-options` use the flags that change what is stored, and each has what that release made of it in
 expected.json.
 `release-VERSION` has a run of every script with its copy of the script, as tests/samples/make_release.py makes them.
@@ -30,8 +31,10 @@ from harness import (
     weights,
 )
 from private_envs import KEY, URL
+from safetensors.numpy import load_file
 from stored_runs import IN_FORMAT_1, IN_FORMAT_2, arrays_in, contents, printed_command, run_words
 
+from benchmark.reading.local_runs import read_run
 from cleanrl_scripts.runtime.policies.policy import Policy
 from cleanrl_scripts.runtime.storage.formats import FORMAT
 from cleanrl_scripts.runtime.storage.headers import stored_args
@@ -217,3 +220,25 @@ def test_a_stored_model_that_was_made_alone_is_played(unpack, capsys):
     expected = json.loads((folder / "expected.json").read_text())["eval_returns"]
     out = opening(script("dqn"), capsys, "--eval", str(folder), "--allow-changed-script")
     assert json.loads(out)["returns"] == expected
+
+
+@pytest.mark.cpu
+@pytest.mark.parametrize("name", ["sac_her", "dqn_atari", "dqn_jax"])
+def test_a_stopped_extension_of_format_3_has_its_finished_run_and_goes_on(name, unpack, capsys):
+    folder = unpack("format-3", name)
+    module = loaded(folder / f"{name}.py", "stored_copy")
+    assert (record(folder)["format"], record(folder)["status"]) == (3, "interrupted")
+    assert_evaluates_as_stored(module, folder / "finished", capsys)
+    assert read_run(folder).history("charts/episodic_return", "").final_step == 200
+    assert_resumes_as_expected(module, folder, capsys)
+    assert len(scalars(folder)["charts/episodic_return"]) == 300 // 5 and not (folder / "finished").exists()
+
+
+def test_an_upload_of_format_3_starts_a_run_with_its_critics(unpack, monkeypatch):
+    folder = unpack("format-3", "upload")
+    module, config = script("sac_continuous"), record(folder)["config"]
+    calls, flags = spy(monkeypatch, module, "train"), {name: config[name] for name in ("env_id", "env_kwargs")}
+    module.main(module.Args(init_from=str(folder), hidden_sizes=(8,), total_timesteps=4, eval_episodes=0, **flags))
+    stored = load_file(folder / "critics.safetensors")
+    critics = module.runtime.framework.weights(calls[0][2], "critics")
+    assert critics and all(np.array_equal(array, stored[f"agent/critics/{name}"]) for name, array in critics.items())

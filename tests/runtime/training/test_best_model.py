@@ -124,19 +124,18 @@ def test_a_support_follows_the_new_flags():
 
 @each(SAC)
 @pytest.mark.parametrize("kept", [True, False])
-def test_sac_keeps_its_critics_if_the_source_has_them(name, kept, monkeypatch, capsys):
+def test_sac_keeps_its_critics_unless_it_is_told_not_to(name, kept, monkeypatch, capsys):
     module, calls = script(name), spy(monkeypatch, script(name), "train")
     source = train(name)
     if not kept:
         (source / "learner.npz").unlink()
-    folder = train(name, init_from=str(source), seed=2, learning_starts=200)
+        assert "--fresh-critics" in exits(2, capsys, train, name, init_from=str(source))
+    folder = train(name, init_from=str(source), seed=2, learning_starts=200, fresh_critics=not kept)
     (old, _), (new, targets) = (
         [module.runtime.framework.weights(call[2], part) for part in ("critics", "targets")] for call in calls
     )
-    assert same_weights(new, targets) and same_weights(old, new) == kept == (
-        "critics" in record(folder)["init_from"]["parts"]
-    )
-    assert ("starting afresh" in capsys.readouterr().out) != kept
+    assert same_weights(new, targets)
+    assert same_weights(old, new) == kept == ("critics" in record(folder)["init_from"]["parts"])
     assert record(folder)["updates"] == 0
 
 
