@@ -79,14 +79,15 @@ class Args(RuntimeFlags):
     gradient_steps: int = 1  # updates in a round
     target_network_frequency: int = 200  # steps between target syncs
     tau: float = 1.0  # how far a sync moves the target; 1 copies the network
-    start_e: float = 0.0  # epsilon at step 0; with --no-noisy, 0 means from 1 to --end-e or 0.05
-    end_e: float = 0.0  # epsilon after its decay
-    exploration_fraction: float = 0.1  # the share of --total-timesteps over which epsilon decays
+    start_e: float = 1.0  # epsilon at step 0; unlike the paper, since the noise alone can die early
+    end_e: float = 0.01  # epsilon after its decay
+    exploration_fraction: float = 0.5  # the share of --total-timesteps over which epsilon decays
     noisy_std: float = 0.5  # the noisy layers' initial noise scale (sigma_0)
-    noisy: bool = True  # explore by noisy layers; without them, by epsilon
+    noisy: bool = True  # explore by noisy layers too
     double_q: bool = True  # the online network picks the next action, and not the target
     dueling: bool = True  # add a stream for the state's value
     n_step: int = 3  # rewards in a return before it bootstraps
+    cut_returns: bool = True  # a return bootstraps before a random action, whose cost is no lesson
     n_atoms: int = 51  # points in the support of the returns
     v_min: float | None = None  # the support's lowest return; by default it follows the returns
     v_max: float | None = None  # its highest, likewise
@@ -103,11 +104,6 @@ class Args(RuntimeFlags):
     wandb_project_name: str = "cleanRL"  # the W&B project
     wandb_entity: str | None = None  # the W&B team or user
     cuda: bool = True  # use a GPU if there is one
-
-    def __post_init__(self) -> None:
-        if not self.noisy and self.start_e == 0:  # nothing else would explore
-            self.start_e = 1.0
-            self.end_e = self.end_e or 0.05
 
 
 def make_plain_env(args: Args) -> gym.Env:
@@ -226,7 +222,7 @@ class ReplayBuffer:
         self.rewards = np.zeros(shape, np.float32)
         self.next_observations = np.zeros(shape + observation_space.shape, np.float32)
         self.terminated = np.zeros(shape, bool)
-        self.ended = np.zeros(shape, bool)  # the next row belongs to another episode
+        self.ended = np.zeros(shape, bool)  # no window runs on into the next row
         self.waiting = np.zeros(args.num_envs, np.int64)  # each column's incomplete windows
         self.tree = SumTree(math.prod(shape))  # of priority ** alpha
         self.max_priority = 1.0
@@ -257,6 +253,10 @@ class ReplayBuffer:
     def truncate_episodes(self) -> None:
         """After a resume the simulators start afresh, so the episodes in flight are over."""
         self.complete_windows(np.ones(self.args.num_envs, bool))
+
+    def cut_windows(self, explored: np.ndarray) -> None:
+        """Before a random action, as Watkins's Q(lambda) does: the policy would not have taken it."""
+        self.ended[(self.added - 1) % self.rows] |= explored
 
     def complete_windows(self, ended: np.ndarray) -> None:
         """Give the top priority to each waiting transition whose window is now complete.
@@ -534,8 +534,8 @@ def beta_at(args: Args, step: int, horizon: int) -> float:
     return start + (1 - start) * min(step / horizon, 1)
 
 
-def explore(args: Args, agent: Agent, observations: np.ndarray, run: "Run") -> np.ndarray:
-    """Epsilon-greedy actions, with a separate draw for each environment."""
+def explore(args: Args, agent: Agent, observations: np.ndarray, run: "Run") -> tuple:
+    """Epsilon-greedy actions, with a separate draw for each environment, and which are random."""
     actions = run.rng.integers(agent.num_actions, size=len(observations))
     if args.action_masks:
         masks = observations[:, -agent.num_actions :]
@@ -544,7 +544,7 @@ def explore(args: Args, agent: Agent, observations: np.ndarray, run: "Run") -> n
     greedy = run.rng.random(len(observations)) >= epsilon
     if greedy.any():
         actions = np.where(greedy, agent.act(observations), actions)
-    return actions
+    return actions, ~greedy
 
 
 def learn(args: Args, agent: Agent, buffer: ReplayBuffer, step: int, run: "Run") -> None:
@@ -565,7 +565,9 @@ def train(args: Args, envs: VectorEnv, agent: Agent, buffer: ReplayBuffer, run: 
     buffer.truncate_episodes()
     follower = SupportFollower(args, agent, buffer)  # not in the paper; see below
     while run.continues():
-        actions = explore(args, agent, observations, run)
+        actions, explored = explore(args, agent, observations, run)
+        if args.cut_returns:
+            buffer.cut_windows(explored)
         shown, rewards, terminated, truncated, info = envs.step(actions + first_action)
         ended = terminated | truncated
         next_observations = shown.copy()
@@ -675,14 +677,12 @@ class SupportFollower:
     def move(self, support: Tensor, run: "Run") -> None:
         """New atoms would stretch all that was learnt, so the network relearns it from its copy."""
         policy, target = self.agent.policy, self.agent.target
-        inherited = ends_of(policy.support) != ends_of(make_support(self.args))
         target.load_state_dict(policy.state_dict())
         policy.support.copy_(support)
         self.buffer.reset_priorities()  # they are losses on the old atoms
-        if run.updates > 0 or inherited:
-            for _ in range(self.refits):
-                _, batch = self.buffer.sample(self.args.batch_size, beta=0, rng=run.rng)
-                self.refit(batch.observations)
+        for _ in range(self.refits):  # the first move too, so that values start at 0
+            _, batch = self.buffer.sample(self.args.batch_size, beta=0, rng=run.rng)
+            self.refit(batch.observations)
         target.load_state_dict(policy.state_dict())
         print(f"step {run.global_step}: the support is now {support[0]:.4g} to {support[-1]:.4g}")
 

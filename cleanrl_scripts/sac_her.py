@@ -83,12 +83,14 @@ class Args(RuntimeFlags):
     target_network_frequency: int = 1  # critic updates between target syncs
     tau: float = 0.005  # how far a sync moves the targets; 1 copies the critics
     alpha: float = 0.2  # the temperature with --no-autotune
-    autotune: bool = True  # learn the temperature, starting from 1
+    autotune: bool = True  # learn the temperature
+    initial_alpha: float = 0.01  # where it starts; a higher one pays the agent to stay off its goal
 
     # Hindsight
     relabel_share: float = 0.8  # of each batch, which gets a goal that was achieved later on
     info_size: int = 16  # entries of info with at most this many numbers are kept for compute_reward
     check_rewards: bool = True  # stop if compute_reward or compute_terminated disagrees with a step
+    check_relabelling: bool = True  # stop if other goals do not change the first step's reward
 
     # Run
     seed: int = 1  # seeds the weights, the exploration and the environments
@@ -308,6 +310,15 @@ class Goals:
                         f"or for a use of more of info than its entries {list(infos[row])}"
                     )
 
+    def matter(self, observation: np.ndarray, info: Info) -> bool:
+        """Whether the reward differs among the goal that is achieved, the real one and any other."""
+        space = deepcopy(self.spaces[1])
+        space.seed(0)
+        others = [space.sample().ravel() for _ in range(8)]
+        desired = np.array([observation[self.achieved], observation[self.desired], *others])
+        achieved = np.tile(desired[0], (len(desired), 1))
+        return np.ptp(self.compute("compute_reward", (achieved, desired), [info] * len(desired))) > 0
+
     def nudged(self, name: str, before: np.ndarray, after: np.ndarray, info: Info) -> np.ndarray:
         """A step may have changed the goal, and rounding to float32 may have crossed a threshold."""
         desired = np.repeat([before[self.desired], after[self.desired]], 32, axis=0)
@@ -326,7 +337,12 @@ def check_first_step(args: Args, envs: VectorEnv) -> None:
     shown, rewards, terminated, truncated, info = envs.step(to_env_actions(actions, space))
     ended = terminated | truncated
     transitions = Batch(observations, actions, rewards, shown, terminated)
-    goals.check(transitions, split_info(args, info, ended), skipped=ended)
+    infos = split_info(args, info, ended)
+    goals.check(transitions, infos, skipped=ended)
+    if args.check_relabelling and args.relabel_share and not goals.matter(shown[0], infos[0]):
+        problem = "compute_reward gives one reward whatever the goal, so relabelling changes nothing"
+        advice = "compute it from its two goals, and not from a distance in info"
+        raise ValueError(f"--check-relabelling: {problem}; {advice}")
 
 
 class InfoStore:
@@ -565,7 +581,8 @@ class Agent:
         self.policy = make_actor(args, observation_space, action_space).to(self.device)
         self.critics = make_critics(args, observation_space, action_space).to(self.device)
         self.targets = deepcopy(self.critics).requires_grad_(False).eval()
-        self.temperature = nn.ParameterDict({"log_alpha": torch.zeros(())}).to(self.device)
+        log_alpha = torch.tensor(math.log(args.initial_alpha))
+        self.temperature = nn.ParameterDict({"log_alpha": log_alpha}).to(self.device)
         adam = partial(torch.optim.Adam, fused=True)
         self.actor_optimizer = adam(self.policy.parameters(), args.policy_lr)
         self.critic_optimizer = adam(self.critics.parameters(), args.q_lr)
@@ -682,12 +699,14 @@ def declare() -> "Declaration":
         "name": "sac_her",
         "actions": "continuous",
         "networks": {"policy": None, "critics": "targets", "temperature": None},
+        "shared_statistics": ["achieved_goal", "desired_goal"],
         "demonstrate": lambda buffer, step: buffer.add(Batch(*step[:5]), step.ended, [step.info]),
         "ranges": {
             "policy_lr": (0, math.inf),
             "q_lr": (0, math.inf),
             "policy_frequency": (1, 1024),
             "alpha": (0, math.inf),
+            "initial_alpha": (1e-30, math.inf),
             "relabel_share": (0, 1),
             "info_size": (0, math.inf),
             "frame_stack": (1, 1),  # a stack would hold goals in several places

@@ -74,6 +74,7 @@ class Args(RuntimeFlags):
     total_timesteps: int = 1_000_000  # steps to train for
     channels: tuple[int, ...] = (32, 32, 32, 32)  # of each convolution
     image_features: int = 50  # how many the actor, and the critics, draw from the convolutions
+    scale_vector: bool = True  # divide each number beside the images by its largest size, if above 1
     random_shift: float = 0.05  # the largest shift of a training image, as a share of its side
     hidden_sizes: tuple[int, ...] = (256, 256)  # units in each hidden layer of actor and critics
     policy_lr: float = 3e-4  # Adam's step size for the actor
@@ -335,7 +336,9 @@ def shifted(pixels: Tensor, share: float) -> Tensor:
 class Encoder(nn.Module):
     """The convolutions' outputs, and after them the vector. Only the critics' loss trains it."""
 
-    def __init__(self, observation_space: Any, channels: tuple[int, ...]) -> None:
+    scales: Tensor | None  # (vector size,)
+
+    def __init__(self, observation_space: Any, channels: tuple[int, ...], scale: bool = False) -> None:
         super().__init__()
         stack, height, width, colours = observation_space["frames"].shape
         padding = int(min(height, width) < 4 * len(channels))  # or nothing would be left of them
@@ -347,11 +350,19 @@ class Encoder(nn.Module):
             self.layers.extend([convolution, nn.ReLU(inplace=True)])
         self.image_size = self.layers(torch.zeros(1, stack * colours, height, width)).numel()
         self.vector_size = math.prod(observation_space["vector"].shape)
+        size = observation_space["vector"].shape[1]
+        self.register_buffer("scales", torch.ones(size) if scale and size else None)
+
+    def see(self, vectors: Tensor) -> None:
+        if self.scales is not None:
+            self.scales.clamp_(min=vectors.abs().amax((0, 1)))
 
     def forward(self, pixels: Tensor, vectors: Tensor) -> Tensor:
         # In memory the channels stay last, which makes convolutions faster.
         images = (pixels.permute(0, 3, 1, 2) / 255).sub_(0.5)
         maps = self.layers(images).permute(0, 2, 3, 1)
+        if self.scales is not None:
+            vectors = vectors / self.scales
         return torch.cat([maps.flatten(1), vectors.flatten(1)], 1)
 
 
@@ -483,7 +494,7 @@ class Agent:
         self.args = args
         self.action_size = math.prod(action_space.shape)
         self.device = torch.device("cuda" if args.cuda and torch.cuda.is_available() else "cpu")
-        encoder = Encoder(observation_space, args.channels)
+        encoder = Encoder(observation_space, args.channels, args.scale_vector)
         encoder.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
         self.policy = Actor(args, encoder, self.action_size).to(self.device)
         self.critics = Critics(args, encoder, self.action_size).to(self.device)
@@ -526,6 +537,7 @@ class Agent:
 
     def update(self, sample: Sample, actor_steps: int, sync: bool) -> dict[str, Tensor]:
         frames, vectors, actions, rewards, terminated = map(self.to_device, sample)
+        self.policy.encoder.see(vectors)
         observations = self.encode_shifted(frames[:, :-1], vectors[:, :-1])
         with torch.no_grad():  # the targets have no encoder of their own
             next_observations = self.encode_shifted(frames[:, 1:], vectors[:, 1:])

@@ -74,6 +74,7 @@ class Args(RuntimeFlags):
     actor_sizes: tuple[int, ...] = (256, 256, 256, 256)  # the same for the actor
     n_atoms: int = 101  # returns to which a critic gives a probability
     v_max: float = 5.0  # they span from minus this to this, in standard deviations of the return
+    fit_support: bool = True  # shrink rewards further where their returns would lie beyond that
     policy_lr: float = 3e-4  # Adam's first step size for the actor and the temperature
     q_lr: float = 3e-4  # Adam's first step size for the critics
     lr_decay_steps: int = 1_000_000  # steps over which it falls, whatever --total-timesteps is
@@ -208,13 +209,20 @@ class ReplayBuffer:
 
 
 class RewardScaler(nn.Module):
-    """Divides rewards by the standard deviation of all discounted returns so far."""
+    """Divides rewards by the standard deviation of all discounted returns so far.
+
+    Returns that are large for their spread would then lie beyond the support, and so would a rare,
+    large reward. Unlike the paper, the scale is never so small as that.
+    """
 
     moments: Tensor  # the count, mean and variance
 
     def __init__(self, num_envs: int) -> None:
         super().__init__()
         self.returns = np.zeros(num_envs)
+        self.steps = self.terminations = 0
+        self.reward_sum = self.largest_reward = 0.0
+        self.least_scale = 0.0
         # A buffer, so that it goes wherever the critics go: their atoms are in its units.
         self.register_buffer("moments", torch.tensor([0, 0, 1], dtype=torch.float64))
 
@@ -229,8 +237,17 @@ class RewardScaler(nn.Module):
         variance = (1 - share) * (variance + share * shift**2) + share * returns.var()
         self.moments.numpy()[:] = count + len(returns), mean + share * shift, variance
 
+    def fit(self, rewards: np.ndarray, terminated: np.ndarray, gamma: float, v_max: float) -> None:
+        """The mean value is the mean reward over the horizon, which terminations shorten."""
+        self.steps += len(rewards)
+        self.terminations += int(terminated.sum())
+        self.reward_sum += float(rewards.sum())
+        self.largest_reward = float(np.abs(rewards).max(initial=self.largest_reward))
+        mean_value = self.reward_sum / max((1 - gamma) * self.steps + gamma * self.terminations, 1)
+        self.least_scale = max(1.2 * abs(mean_value), self.largest_reward) / v_max
+
     def scale(self) -> float:
-        return math.sqrt(self.moments[2]) + 1e-8
+        return max(math.sqrt(self.moments[2]), self.least_scale) + 1e-8
 
 
 @torch.no_grad()
@@ -502,6 +519,9 @@ def train(args: Args, envs: VectorEnv, agent: Agent, buffer: ReplayBuffer, run: 
     # Environment i adds i to this seed. With --seed itself, runs would share environments.
     observations, _ = envs.reset(seed=int(run.rng.integers(2**30)))
     run.charts["charts/gamma"] = agent.gamma
+    if run.updates == 0:  # --init-from has brought its source's support
+        for critics in (agent.critics, agent.targets):
+            critics.support.copy_(torch.linspace(-args.v_max, args.v_max, args.n_atoms))
     while run.continues():
         actions = explore(args, agent, observations, run)
         env_actions = to_env_actions(actions, action_space)
@@ -513,6 +533,8 @@ def train(args: Args, envs: VectorEnv, agent: Agent, buffer: ReplayBuffer, run: 
         steps = run.advance(rewards, ended, observations, next_observations)
         buffer.add(Batch(observations, actions, rewards, next_observations, terminated), run.idle)
         agent.reward_scaler.see(rewards, ended, run.idle, agent.gamma)
+        if args.fit_support:
+            agent.reward_scaler.fit(rewards[~run.idle], terminated[~run.idle], agent.gamma, args.v_max)
         run.charts["charts/reward_scale"] = agent.reward_scaler.scale()
         observations = shown
 

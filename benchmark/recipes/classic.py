@@ -6,7 +6,7 @@ from ..common.table_formats import Table
 from .study import Arm, Study, each_seed, evaluation, mean_and_std, run_recipe
 
 C51 = (
-    "--no-double-q --no-dueling --no-noisy --n-step 1 --prioritized-replay-alpha 0 --num-envs 8 "
+    "--no-double-q --no-dueling --no-noisy --end-e 0.05 --n-step 1 --prioritized-replay-alpha 0 --num-envs 8 "
     "--total-timesteps 500000 --hidden-sizes 120 84 --learning-rate 2.5e-4 --max-grad-norm None --buffer-size 10000 "
     "--learning-starts 10000 --train-frequency 10 --target-network-frequency 500 --exploration-fraction 0.5 "
     "--n-atoms 101 --v-min -100 --v-max 100"

@@ -1,4 +1,4 @@
-"""Rainbow against DQN, each with its default flags, for 100,000 steps on 8 environments."""
+"""The paper's Rainbow against DQN, for 100,000 steps on 8 environments."""
 
 from collections.abc import Sequence
 
@@ -6,12 +6,18 @@ from ..common.table_formats import Table
 from .study import Arm, Study, describe, each_seed, evaluation, mean_and_std, run_recipe
 
 SHARED = "--num-envs 8 --total-timesteps 100000"
+PAPER = "--start-e 0 --end-e 0 --no-cut-returns"  # it explores by its noise alone
 SUPPORTS = {"CartPole-v1": "--v-min 0 --v-max 100"}
 SUPPORTS |= dict.fromkeys(["Acrobot-v1", "MountainCar-v0"], "--v-min -100 --v-max 0")
 PARTS = {
     "all": [
         Arm("dqn", "cleanrl_scripts.dqn", dict.fromkeys(SUPPORTS, SHARED), 5),
-        Arm("rainbow", "cleanrl_scripts.rainbow", {env: f"{SHARED} {flags}" for env, flags in SUPPORTS.items()}, 5),
+        Arm(
+            "rainbow",
+            "cleanrl_scripts.rainbow",
+            {env: f"{SHARED} {PAPER} {flags}" for env, flags in SUPPORTS.items()},
+            5,
+        ),
     ]
 }
 

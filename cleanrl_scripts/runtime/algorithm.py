@@ -57,6 +57,7 @@ class Algorithm:
     memory: Callable[[Any, int], Any] | None = None
     networks: Mapping[str, str | None]
     normalized: Sequence[str] = ()
+    shared_statistics: Sequence[str] = ()
     warm_start: Callable[[Flags], Mapping[str, Any]] = lambda args: {}
     one_thread: Callable[[Flags], bool] = lambda args: False
     ranges: Mapping[str, tuple[float, float]] = field(default_factory=dict)

@@ -88,6 +88,7 @@ class Declaration(TypedDict, total=False):
     # The agent's inputs that --normalize-observations standardises: "method" is that method's first argument, and
     # "method.field" a field of it.
     normalized: Sequence[str]
+    shared_statistics: Sequence[str]  # two keys of a Dict that it standardises alike, as goals that change places need
 
     warm_start: Callable[[Any], Mapping[str, Any]]  # (args): other defaults for flags under --init-from
     one_thread: Callable[[Any], bool]  # (args): whether an update is too small to share among threads

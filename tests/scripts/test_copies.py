@@ -174,3 +174,21 @@ def test_the_copy_of_a_notebooks_script_does_not_resume_a_run_of_its_later_cells
     assert "use the notebook" in exits(2, capsys, copy.main, copy.Args(resume=str(notebook.folder), total_timesteps=99))
     notebook.run_cell("main(Args(resume=str(folder), total_timesteps=120))")
     assert record(notebook.folder)["global_step"] == 120
+
+
+def test_no_window_of_an_edited_buffer_runs_across_a_resume(capsys):
+    """By the way that the manual's "What you add" shows."""
+    mine = edited(
+        "dqn",
+        "        self.added = 0\n",
+        "        self.added, self.window, self.windows = 0, [], []\n",
+        "        self.added += 1\n",
+        "        self.added += 1\n        self.window = [*self.window[-2:], int(transitions.observations[0, 0])]\n"
+        "        self.windows.append(self.window)\n",
+        "    while run.continues():\n",
+        "    buffer.window = []\n    BUFFERS.append(buffer)\n    while run.continues():\n",
+    )
+    mine.BUFFERS, toy = [], {"lengths": [90], "fault": "SIGTERM", "fault_at": 30}
+    exits(143, capsys, mine.main, mine.Args(**tiny_flags("dqn", toy)))
+    mine.main(mine.Args(resume=str(only_run())))
+    assert mine.BUFFERS[1].windows[29:33] == [[27, 28, 29], [0], [0, 1], [0, 1, 2]]

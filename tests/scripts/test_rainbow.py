@@ -248,8 +248,8 @@ def test_without_noise_epsilon_explores(name, monkeypatch):
         args = script(name).Args(noisy=False, learning_starts=0, **flags)
         return [script(name).epsilon_at(args, step, 100) for step in (0, 100)]
 
-    assert epsilons() == [1, 0.01 if name in PIXEL else 0.05]
-    assert (epsilons(end_e=0.2), epsilons(start_e=0.5)) == ([1, 0.2], [0.5, 0])
+    assert epsilons() == pytest.approx([1, 0.01])
+    assert (epsilons(end_e=0.2), epsilons(start_e=0.5)) == ([1, 0.2], [0.5, 0 if name in PIXEL else 0.01])
     folder, calls = train(name, noisy=False), spy(monkeypatch, script(name), "SupportFollower")
     assert record(folder)["config"]["start_e"] == 1
     tuned = train(name, noisy=False, init_from=str(folder), keep_checkpoint=True)
@@ -386,3 +386,17 @@ def test_the_support_survives_a_resume(capsys):
 
 def test_atari_keeps_the_papers_support():
     assert ends(train("rainbow_atari", env_id="MsPacman-v5", num_envs=1, eval_episodes=0)) == [-10, 10]
+
+
+@pytest.mark.parametrize("cuts", [True, False])
+def test_no_return_takes_in_the_reward_of_a_later_random_action(cuts, monkeypatch):
+    updates = spy(monkeypatch, script("rainbow").Agent, "update")
+    train("rainbow", {"lengths": [50]}, end_e=1.0, cut_returns=cuts, gamma=1.0, v_min=0.0, v_max=50.0)
+    assert np.concatenate([call[1].returns for call in updates]).max() == (1 if cuts else 3)
+
+
+def test_values_start_near_zero_and_not_in_the_middle_of_the_support(monkeypatch):
+    loops = spy(monkeypatch, script("rainbow"), "train")
+    train("rainbow", {"reward": -100}, total_timesteps=104, learning_rate=1e-2)
+    network = loops[0][2].policy.cpu()
+    assert network.support[0] < -900 and network.q_values(torch.ones(1, 2)).min() > -20

@@ -332,3 +332,26 @@ def test_a_checkpoint_is_as_large_as_the_infos_so_far_and_they_count_towards_mem
     assert column.shape == (200_000, 7) and (column[:240] == 4).all() and not column[240:].any()
     monkeypatch.setattr(memory_limit, "memory_limit", lambda: (100e6, "this machine's"))
     assert "lower --buffer-size" in exits(2, capsys, train, "Talkative", **flags)
+
+
+def test_a_reward_that_ignores_its_goals_is_refused(capsys):
+    assert "relabelling changes nothing" in exits(2, capsys, train, "Point", {"takes": "distance"})
+    assert record(train("Point", {"takes": "distance"}, check_relabelling=False))["status"] == "finished"
+
+
+@pytest.mark.parametrize("order", KEYS)
+def test_both_goals_are_normalised_alike_so_that_a_relabelled_one_is_not_clipped(order, monkeypatch):
+    achieved, desired, *_ = PLACES[order]
+    settings = {"order": order, "repeats": True}  # so that the real goal has no spread
+    batch = learnt_from(monkeypatch, "Point", settings, normalize_observations=True)
+    assert np.abs(batch.observations[:, desired]).max() < 5
+    reached = np.isclose(batch.next_observations[:, achieved], batch.next_observations[:, desired], atol=1e-5).all(1)
+    assert reached.any() and (batch.rewards[reached] == 0).all()
+    mean = weights(resume("sac_her", only_run(), total_timesteps=240))["normalizer/mean"]
+    np.testing.assert_allclose(mean[achieved], mean[desired])
+
+
+def test_the_temperature_starts_too_low_to_pay_for_missing_a_goal():
+    agent = sac_her.Agent(sac_her.Args(cuda=False), *VECTORS)
+    entropy = 2 * np.log(2)  # the most that two actions have
+    assert agent.alpha() * entropy < 0.02

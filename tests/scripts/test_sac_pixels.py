@@ -267,3 +267,40 @@ def test_other_scripts_advise_this_one(name, capsys):
 def test_a_plain_script_mentions_the_one_for_goals(capsys):
     train("sac_continuous", env_id="Rig-v0", env_kwargs='{"parts": "goal"}', total_timesteps=8)
     assert capsys.readouterr().out.count("sac_her.py") == 1
+
+
+def test_joints_in_thousands_reach_the_networks_at_unit_size_also_in_a_loaded_model(monkeypatch):
+    class Millimetres(Toy):
+        def __init__(self):
+            super().__init__(action="box")
+            self.observation_space = Dict(camera=Box(0, 255, (6, 6), np.uint8), joints=Box(-np.inf, np.inf, (2,)))
+
+        def observe(self):
+            return {"camera": np.full((6, 6), 9 * self.age, np.uint8), "joints": np.float32([-1000, 0.1]) * self.age}
+
+    gym.register("Millimetres-v0", Millimetres, disable_env_checker=True)
+    calls, flags = spy(monkeypatch, sac_pixels.Agent, "update_critics"), SMALL | {"env_id": "Millimetres-v0"}
+    folder = train(NAME, **flags, gradient_steps=5)
+    newest = torch.cat([call[1].next_observations[:, -2:] for call in calls])
+    assert newest.abs().amax(0).tolist() == [1, 0.5] and weights(folder)["encoder.scales"].tolist() == [5000, 1]
+    assert "encoder.scales" not in weights(
+        train(NAME, **flags, init_from=str(train(NAME, **flags, scale_vector=False)))
+    )
+
+
+@pytest.mark.parametrize(("dtype", "high"), [(np.int16, 32767), (np.uint16, 65535), (np.float32, 1e5)])
+def test_depth_that_its_bounds_would_flatten_is_refused_with_what_to_declare(dtype, high, capsys):
+    class Table(Toy):
+        def __init__(self, high):
+            super().__init__(action="box")
+            self.observation_space = Box(0, high, (32, 32), dtype)
+
+        def observe(self):
+            image = np.full((32, 32), 1000, dtype)
+            image[0, 0], image[4 : 8 + self.age, 4:8] = (400, 2000)[self.age % 2], 900
+            return image
+
+    gym.register(env_id := f"Table{dtype.__name__}-v0", Table, disable_env_checker=True)
+    message = exits(2, capsys, train, NAME, env_id=env_id, env_kwargs=json.dumps({"high": high}), **SMALL)
+    assert "from 900 to 2000" in message and "declare bounds" in message and not Path("runs").exists()
+    assert record(train(NAME, env_id=env_id, env_kwargs='{"high": 2000}', **SMALL))["status"] == "finished"

@@ -405,3 +405,49 @@ def test_the_losses_can_be_compiled_whole():
 @pytest.mark.parametrize(("flag", "value"), [("batch_size", 1), ("alpha", 0.0), ("n_atoms", 1), ("gamma", 1.5)])
 def test_a_bad_flag_is_named(flag, value, capsys):
     assert f"--{flag.replace('_', '-')} must be" in exits(2, capsys, train, **{flag: value})
+
+
+def scales_on(steps, gamma):
+    """The paper's scale and ours, after each hundred (reward, terminated, ended) steps."""
+    paper, ours = xqc.RewardScaler(1), xqc.RewardScaler(1)
+    for number, step in enumerate(steps, 1):
+        rewards, terminated, ended = (np.array([part]) for part in step)
+        for scaler in (paper, ours):
+            scaler.see(rewards, ended, np.array([False]), gamma)
+        ours.fit(rewards, terminated, gamma, 5.0)
+        if number % 100 == 0:
+            yield paper.scale(), ours.scale()
+
+
+@pytest.mark.parametrize(
+    ("steps", "value"),
+    [
+        ([(10.0, True, True), (9.0, True, True)] * 50, 10),
+        ([(-1.0, False, step % 10 == 9) for step in range(100)], 100),
+        ([(0.1, True, True)] * 99 + [(-1000.0, True, True)], 1000),
+    ],
+    ids=["large for their spread", "past truncations", "rare"],
+)
+def test_values_lie_within_the_support(steps, value):
+    ((paper, ours),) = scales_on(steps, 0.99)
+    assert value / paper > 5 >= value / ours
+
+
+def test_the_scale_is_the_papers_on_hopper_from_random_play_to_a_policy_that_never_falls():
+    env, steps = gym.make("Hopper-v5"), []
+    env.reset(seed=0), env.action_space.seed(0)
+    for _ in range(1000):
+        _, reward, terminated, _, _ = env.step(env.action_space.sample())
+        steps.append((reward, terminated, terminated))
+        if terminated:
+            env.reset()
+    steps += [(3.5, False, step % 1000 == 999) for step in range(20_000)]
+    assert all(paper == ours for paper, ours in scales_on(steps, 0.995))
+
+
+def test_a_run_that_starts_from_another_has_the_support_of_its_own_flag(monkeypatch):
+    loops = spy(monkeypatch, xqc, "train")
+    source = xqc.main(xqc.Args(**tiny_flags(NAME)))
+    xqc.main(xqc.Args(**tiny_flags(NAME, init_from=str(source), v_max=8.0)))
+    agent = loops[1][2]
+    assert agent.critics.support[-1] == agent.targets.support[-1] == 8 and agent.reward_scaler.least_scale > 0

@@ -78,6 +78,8 @@ class Point(gym.Env):
             case "infos":  # as Stable-Baselines3 passes them
                 efforts = info["effort"] if isinstance(info, dict) else np.array([each["effort"] for each in info])
                 return is_near(achieved, desired) - 1.0 - efforts
+            case "distance":  # whatever the goals
+                return float(info["is_success"]) - 1
             case "map":
                 return is_near(achieved, desired) - 1.0 + info["map"].sum()
             case "name":

@@ -148,15 +148,15 @@ def played(envs: gym.vector.VectorEnv, actions: np.ndarray) -> dict[str, np.ndar
 
 
 def info_arrays(infos: dict[str, Any], steps: int, prefix: str = INFO) -> Iterator[tuple[str, np.ndarray]]:
-    """Those that have numbers or text for each step, without the reset's."""
+    """Those that have numbers or text for each step, without the reset's if that was recorded."""
     for key, values in infos.items():
         if isinstance(values, dict):
             yield from info_arrays(values, steps, f"{prefix}/{key}")
-        elif isinstance(values, np.ndarray) and values.shape[:1] == (steps + 1,):
+        elif isinstance(values, np.ndarray) and values.shape[:1] in [(steps,), (steps + 1,)]:
             if all(isinstance(value, bytes) for value in values):
                 values = np.array([value.decode(errors="replace") for value in values])
             if values.dtype.kind in "biufU":
-                yield f"{prefix}/{key}", values[1:]
+                yield f"{prefix}/{key}", values[-steps:]
 
 
 def shared_infos(episodes: list[Episode]) -> dict[str, np.ndarray]:

@@ -3,22 +3,25 @@
 import json
 from collections.abc import Callable
 from contextlib import closing
+from copy import deepcopy
 from dataclasses import asdict
 from functools import partial
 from typing import Any, NamedTuple, Self
 
 import gymnasium as gym
+import numpy as np
 
 from ..environments.apart import EnvApart
 from ..environments.making import Environments, Spaces
 from ..environments.simulators import spec_of
-from ..environments.trial import Trial
+from ..environments.spaces import leaves_of, part_at, path_of
+from ..environments.trial import Trial, harmless_action
 from ..errors import BadInput, warn
 from ..flags.config import to_json
 from ..flags.definitions import Flags
 from ..flags.ranges import split_wrapper
 from ..flags.secrets import without_secrets
-from .minari_dataset import Dataset
+from .minari_dataset import Dataset, Episode
 
 Spec = dict[str, Any]  # an EnvSpec as plain values
 ONLY_WATCHING = {"DataCollector", "HumanRendering", "RecordEpisodeStatistics", "RecordVideo", "RenderCollection"}
@@ -55,14 +58,18 @@ def spec_in_flags(args: Flags) -> Spec:
     return {"id": registered.id if registered else args.env_id, "kwargs": settings, "additional_wrappers": wrappers}
 
 
+def spare_env(make: Callable[[Flags], gym.Env], trial: Trial) -> gym.Env:
+    args = trial.args
+    may_disturb = trial.may_share and args.num_envs == 1 and not args.async_envs  # the trial had no second instance
+    return EnvApart(make, args) if may_disturb else make(args)
+
+
 def own_spec(environments: Environments, trial: Trial) -> Spec:
     """From an instance where there can be one, since a script's own `make_env` may add wrappers."""
-    args, make = trial.args, partial(ReturnSpecOnReset, environments.maker.checked)
-    if environments.is_simulated(args):
-        return spec_in_flags(args)
-    may_disturb = trial.may_share and args.num_envs == 1 and not args.async_envs  # the trial had no second instance
-    with closing(EnvApart(make, args) if may_disturb else make(args)) as env:
-        return env.reset(seed=0)[0] or spec_in_flags(args)
+    if environments.is_simulated(trial.args):
+        return spec_in_flags(trial.args)
+    with closing(spare_env(partial(ReturnSpecOnReset, environments.maker.checked), trial)) as env:
+        return env.reset(seed=0)[0] or spec_in_flags(trial.args)
 
 
 def wrappers_in(spec: Spec) -> list[WrapperSpec]:
@@ -100,3 +107,33 @@ def check_same_task(dataset: Dataset, ours: Spec) -> None:
     if changed or theirs["id"] != ours["id"]:
         place = theirs["id"] + (f" with another {', '.join(changed)}" if changed else "")
         warn(f"the demonstrations were recorded in {place}; their rewards and transitions are used as they are")
+
+
+def moving_parts(environments: Environments, trial: Trial) -> set[tuple]:
+    """The keys of those parts of an observation that change within an episode, in a few steps of the environment."""
+    parts = {keys for keys, _ in leaves_of(trial.spaces.observations)}
+    if environments.is_simulated(trial.args):
+        return set()
+    moving, is_masked = set(), bool(trial.args.action_masks)
+    with closing(spare_env(environments.maker.checked, trial)) as env:
+        actions = deepcopy(env.action_space)
+        actions.seed(0)
+        for seed in range(8):
+            first, info = deepcopy(env.reset(seed=seed))
+            second, *_ = env.step(harmless_action(env, first, info, True) if is_masked else actions.sample())
+            moving |= {keys for keys in parts if not np.array_equal(part_at(first, keys), part_at(second, keys))}
+    return moving
+
+
+def check_rows_differ(dataset: Dataset, episodes: list[Episode], environments: Environments, trial: Trial) -> None:
+    """Minari does not copy what it records, so a reused array fills an episode with its last observation."""
+    frozen = set()
+    for keys, _ in leaves_of(trial.spaces.observations):
+        parts = (np.asarray(part_at(episode.observations, keys)) for episode in episodes)
+        if all((rows == rows[0]).all() for rows in parts):
+            frozen.add(keys)
+    if frozen and (spoilt := frozen & moving_parts(environments, trial)):
+        place = "".join(f" under {path_of(keys)}" for keys in sorted(spoilt)[:1] if keys)
+        problem = f"in each episode all observations{place} are alike, though the environment's change"
+        advice = "it may reuse its array, so record copies, with a step_data_callback"
+        raise BadInput(f"{dataset.problem}: {problem}; {advice}")

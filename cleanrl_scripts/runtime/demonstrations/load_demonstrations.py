@@ -18,7 +18,7 @@ from ..policies.normalize_observations import Normalizer
 from ..storage.formats import DEMONSTRATIONS
 from ..storage.model_files import StoredFile
 from .convert_episodes import as_steps
-from .dataset_checker import check_same_spaces, check_same_task, own_spec
+from .dataset_checker import check_rows_differ, check_same_spaces, check_same_task, own_spec
 from .minari_dataset import open_dataset
 from .mixed_buffer import MixedBuffer
 from .transitions import Transitions, read_steps, write_steps
@@ -55,6 +55,7 @@ def from_dataset(algorithm: Algorithm, trial: Trial, start: Path) -> Transitions
     features = gym.spaces.flatdim(trial.spaces.observations) * args.frame_stack
     check_memory("--demonstrations", dataset.steps * features * BYTES_FOR_A_FEATURE, "use fewer episodes")
     episodes = dataset.episodes()
+    check_rows_differ(dataset, episodes, Environments(algorithm), trial)
     try:
         return as_steps(algorithm, args, trial.spaces, episodes)
     except BadInput as error:

@@ -5,11 +5,12 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from ..errors import BROKEN
+from ..errors import BROKEN, BadInput
 from .spaces import frames_in, images_in, is_bounded, is_grid, part_at, parts_of, path_of, unflattenable, with_parts
 
 NATURE_SIDE = 36  # the smallest frame that the usual convolutions take
 FEW_LEVELS = 4  # frames whose pixels move by less than this, of 256, are nearly constant
+LEAST_RANGE = 16  # levels that an image in units of its own must span
 PATIENCE = 64  # so many images may change without showing in the frames
 NOISE = 0.02  # a change below this share of the images' contrast need not show
 
@@ -98,6 +99,17 @@ class ToBytes(gym.ObservationWrapper):
     def observation(self, observation: Any) -> Any:
         images = {keys: camera.see(part_at(observation, keys)) for keys, camera in self.cameras.items()}
         return with_parts(self.own_space, observation, images)
+
+
+def refuse_wide_bounds(layers: list[Any]) -> None:
+    """Bounds such as those of int16 leave depth in millimetres a few levels. Colours, up to 1 or 255, may be dark."""
+    for camera in (camera for layer in layers if isinstance(layer, ToBytes) for camera in layer.cameras.values()):
+        least, greatest, space = camera.own_image.min(), camera.own_image.max(), camera.own_space
+        is_colour = space.high.max() <= 1 or space.high.max() == 255
+        if least < greatest and np.ptp(camera.image) < LEAST_RANGE and camera.scales and not is_colour:
+            problem = f"its image{camera.place} runs from {least:g} to {greatest:g}, and is scaled by its bounds"
+            advice = f"declare bounds that the pixels reach, and not {space}, in the environment or with --wrappers"
+            raise BadInput(f"{BROKEN}{problem} to {np.ptp(camera.image) + 1} of 256 levels; {advice}")
 
 
 class Swing:

@@ -10,12 +10,14 @@ import numpy as np
 from ..errors import BadInput
 from ..flags.definitions import Flags
 from .arrays import each_part
+from .guard import layers_of
+from .images import refuse_wide_bounds
 from .making import Environments
 from .seeding import first_seed
 from .simulated import Simulated, offered_masks
 from .simulators import Instance
 from .trial import Trial, mention_goals, refuse_cameras, refuse_normalizers, with_masks, with_own_size
-from .views import Puppet
+from .views import Frames, Puppet
 
 
 def vector_layers(envs: gym.vector.VectorEnv) -> list[Any]:
@@ -50,14 +52,17 @@ def try_simulator(environments: Environments, instance: Instance, args: Flags, c
     own = instance.wrapped.single_observation_space, instance.wrapped.single_action_space
     if problem := environments.maker.problem(Puppet(*own)):
         raise BadInput(problem)
+    declines_masks = args.action_masks is False
     if not args.resume:
         args = fitted_flags(environments, instance, args, chosen)
     envs = Simulated(environments.maker, args, instance)
     shown, _ = envs.reset(seed=first_seed(args.seed, 1))
     shown, *_, info = envs.step(harmless_actions(envs, shown))
-    if "action_mask" in info and not (args.resume or args.action_masks or "action_masks" in chosen):
+    if "action_mask" in info and not (args.resume or args.action_masks or declines_masks):
         problem = "the simulator offers action masks in step() but not in reset()"
         raise BadInput(f"{problem}; add them there, or pass --no-action-masks")
+    if isinstance(envs.view, Frames) and args.scale_images and not args.resume:
+        refuse_wide_bounds(layers_of(envs.view.envs[0]))
     observation = each_part(envs.single_observation_space, lambda _, rows: rows[0], shown)
     may_share = not instance.is_independent()
     return Trial(args, environments.spaces_of(envs), observation, instance.simulator.has_step_limit, may_share)

@@ -71,6 +71,11 @@ def leaves_of(space: Any, keys: tuple = ()) -> Iterator[tuple[tuple, Any]]:
         yield from leaves_of(part, (*keys, key))
 
 
+def place_in_flat(space: gym.spaces.Dict, key: str) -> slice:
+    start = sum(gym.spaces.flatdim(space[other]) for other in list(space)[: list(space).index(key)])
+    return slice(start, start + gym.spaces.flatdim(space[key]))
+
+
 def part_at(observation: Any, keys: tuple) -> Any:
     return functools.reduce(operator.getitem, keys, observation)
 

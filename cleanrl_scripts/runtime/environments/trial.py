@@ -17,7 +17,7 @@ from ..errors import BadInput, say, warn
 from ..flags.definitions import Flags
 from .actions import choices_of, from_joint
 from .guard import layers_of
-from .images import NATURE_SIDE, size_of
+from .images import NATURE_SIDE, refuse_wide_bounds, size_of
 from .making import Environments, Spaces, has_step_limit, may_share_a_simulator
 from .masks import IGNORING, joint_mask, offered_mask
 from .seeding import first_seed, seed_globals
@@ -115,6 +115,7 @@ def shares_a_simulator(args: Flags, env: gym.Env, other: gym.Env) -> bool:
 def try_env(environments: Environments, args: Flags, chosen: Collection[str], film: Callable) -> Trial:
     """A resumed run stays as it was made, so only a new one has its flags fitted and its observations judged."""
     algorithm, maker, is_new = environments.algorithm, environments.maker, not args.resume
+    declines_masks = args.action_masks is False
     with ExitStack() as stack:
         if environments.atari_game(args):
             if args.auto_fire and "use_fire_reset" in json.loads(args.env_kwargs):
@@ -145,9 +146,11 @@ def try_env(environments: Environments, args: Flags, chosen: Collection[str], fi
         observation, *_, info = env.step(harmless_action(env, observation, info, bool(args.action_masks)))
         observation = deepcopy(observation)
         is_late = not args.action_masks and offered_mask(env, observation, info) is not None
-        if is_new and is_late and "action_masks" not in chosen:
+        if is_new and is_late and not declines_masks:
             problem = "the environment offers an action mask in step() but not in reset()"
             raise BadInput(f"{problem}; add it there, or pass --no-action-masks")
+        if is_new and algorithm.images and args.scale_images:
+            refuse_wide_bounds(layers_of(env))
         may_share = may_share_a_simulator(env)
         if is_new and may_share and args.num_envs > 1 and not args.async_envs:
             second = stack.enter_context(closing(maker.for_evaluation(args)))

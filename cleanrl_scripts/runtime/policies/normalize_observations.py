@@ -20,14 +20,24 @@ class Normalizer:
     count: np.ndarray
     mean: np.ndarray
     variance: np.ndarray
+    swapped: np.ndarray | None = None  # the features, with those that share their statistics in each other's places
 
     def see(self, observations: np.ndarray) -> None:
         """Chan et al.'s update, which stays exact for a small spread around a large mean."""
         batch = observations[:, : len(self.mean)].astype(np.float64)
+        if self.swapped is not None:
+            batch = np.concatenate([batch, batch[:, self.swapped]])
         shift, self.count = batch.mean(0) - self.mean, np.asarray(self.count + len(batch))
         share = len(batch) / self.count
         self.mean = self.mean + share * shift
         self.variance = (1 - share) * (self.variance + share * shift**2) + share * batch.var(0)
+
+    def share_statistics(self, first: slice, second: slice) -> None:
+        """From now on, unless they differ already, as in a run that kept them apart."""
+        swapped = np.arange(len(self.mean))
+        swapped[first], swapped[second] = swapped[second].copy(), swapped[first].copy()
+        if all(np.allclose(values[swapped], values, rtol=1e-9, atol=1e-12) for values in (self.mean, self.variance)):
+            self.swapped = swapped
 
     def scale(self) -> np.ndarray:
         return np.sqrt(np.where(self.variance > 0, self.variance, 1))  # a constant feature is only centred
@@ -39,7 +49,7 @@ class Normalizer:
         return standard
 
     def arrays(self) -> Arrays:
-        return {STATISTICS + name: array for name, array in vars(self).items()}
+        return {STATISTICS + name: getattr(self, name) for name in ("count", "mean", "variance")}
 
 
 def fresh_normalizer(features: int) -> Normalizer:

@@ -16,7 +16,7 @@ from ..environments.making import Environments
 from ..environments.seeding import seed_torch
 from ..environments.simulated import Simulated
 from ..environments.simulator_trial import vector_layers
-from ..environments.spaces import leaves_of
+from ..environments.spaces import leaves_of, place_in_flat
 from ..environments.trial import Trial, refuse_normalizers
 from ..errors import BadInput, say
 from ..flags.definitions import Flags
@@ -105,6 +105,9 @@ def build(job: Job, environments: Environments, trial: Trial, device: str, stack
     if isinstance(envs.unwrapped, Joined):
         run.notes = envs.unwrapped.notes
     load_stored(job, trial, run, stack)
+    if learner.normalizer and algorithm.shared_statistics:
+        places = (place_in_flat(trial.spaces.observations, key) for key in algorithm.shared_statistics)
+        learner.normalizer.share_statistics(*places)
     demonstrations = load_demonstrations(algorithm, trial, job.start, job.stored, "demonstrations" in job.chosen)
     if demonstrations:
         demonstrations.add_to_statistics(learner.normalizer)

@@ -432,3 +432,31 @@ def test_the_manuals_snippet_records_cars_that_arrive_and_its_commands_learn_fro
         args = parse_command_line(module.Args, words)[0]
         folder = module.main(replace(args, num_envs=1, total_timesteps=30, learning_starts=20, eval_episodes=0))
         assert record(folder)["updates"] and kept(folder)["terminated"].sum() == 20
+
+
+def test_episodes_that_are_one_reused_array_are_refused_and_the_manuals_recorder_copies(capsys):
+    recorder = {}
+    exec(
+        re.search(r"# record.py.*?(?=for env_id)", (ROOT / "docs" / "demonstrations.md").read_text(), re.S)[0], recorder
+    )
+    for name, callback in [("reused-v0", minari.StepDataCallback), ("copied-v0", recorder["Copies"])]:
+        env = minari.DataCollector(gym.make("toy_envs:Toy-v0"), step_data_callback=callback)
+        play(env)
+        env.create_dataset(name)
+    assert "all observations are alike" in refusal(capsys, env_id="toy_envs:Toy-v0", demonstrations="reused-v0")
+    assert record(train(env_id="toy_envs:Toy-v0", demonstrations="copied-v0"))["demonstrations"]["steps"] == 5
+
+
+def test_observations_may_be_alike_where_the_environments_are():
+    write(Toy(blind=True))
+    assert record(train(toy={"blind": True}))["demonstrations"]["steps"] == 15
+
+
+def test_infos_need_no_row_for_the_reset(monkeypatch):
+    def without_the_reset(rows):
+        rows["infos"] = {"cost": rows["infos"]["cost"][1:]}
+
+    write(Reach(), lambda env: np.float32([1]), infos=True, spoil=without_the_reset)
+    updates = spy(monkeypatch, script("sac_her").Agent, "update")
+    train("sac_her", env_id="ReachWithCost-v0")
+    assert set(np.concatenate([call[1].rewards for call in updates]).tolist()) >= {-MARK, 1 - MARK}

@@ -10,6 +10,7 @@ import pytest
 from harness import (
     ALL,
     CONTINUOUS,
+    DQN,
     PQN,
     RAINBOW,
     ROOT,
@@ -71,7 +72,7 @@ def test_the_folder_holds_the_record_the_script_the_model_and_the_events(name, m
     logged = SAC_LOSSES if name in SOFT else SAC_LOSSES[:-2] if name in TD3 else ["td_loss", "q_values"]
     losses = [f"losses/{loss}" for loss in logged]
     charts = ["charts/episodic_return", "charts/episodic_length", "charts/SPS", "eval/episodic_return"]
-    charts += ["charts/beta"] * (name in RAINBOW)
+    charts += ["charts/epsilon"] * (name in DQN) + ["charts/beta"] * (name in RAINBOW)
     charts += ["charts/gamma", "charts/reward_scale", "losses/edge_mass"] * (name in XQC)
     assert scalars(folder).keys() == {*losses, *charts}
     assert capsys.readouterr().out.endswith(f"evaluation: 5.0 +- 0.0 over 2 episodes\nrun folder: {folder}\n")

@@ -152,3 +152,8 @@ def test_a_higher_goal_extends_a_run_and_its_first_command_resumes_it():
     assert record(folder)["global_step"] == 20
     result = record(resume("dqn", folder, stop_at_return=6.0, **flags))
     assert (result["global_step"], result["stop_reason"]) == (200, None)
+
+
+def test_a_run_that_starts_from_one_without_masks_trains_without_them():
+    source = train("dqn", env_id="Taxi-v4", action_masks=False)
+    assert record(train("dqn", env_id="Taxi-v4", init_from=str(source)))["config"]["action_masks"] is False
