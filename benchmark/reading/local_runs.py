@@ -70,7 +70,8 @@ def _walk(root: Path) -> Iterator[Run]:
             children.clear()
             yield from _jobs_without_a_run(folder)
         elif "run.json" in files or _event_files(folder):
-            children.clear()
+            # It may be a stray file among runs, so only a run's own folders are passed over.
+            children[:] = [name for name in children if name not in (FINISHED, f"{FINISHED}.tmp", "wandb")]
             yield read_run(folder)
         seen.add(folder.resolve())
 
@@ -140,6 +141,8 @@ def _our_run(folder: Path) -> Run:
         run.problem = f"its status is {stored['status']}"
     else:
         run.read = partial(_our_history, run, stored)
+    if stored.get("horizon") not in (None, run.config.get("total_timesteps")):  # its schedules kept another total
+        run.config["horizon"] = stored["horizon"]
     run.code = _code(stored)
     earlier = stored.get("earlier_setups")
     setups = [setup for setup in [*(earlier if isinstance(earlier, list) else []), stored] if isinstance(setup, dict)]

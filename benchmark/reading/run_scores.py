@@ -11,6 +11,7 @@ from cleanrl_scripts.runtime.storage.formats import as_made
 from ..common.run_files import as_number, is_number
 
 FINAL_SHARE = 0.1  # A run's score is its mean over this last share of its steps.
+EPISODIC = ("charts/episodic_return", "charts/episodic_length", "charts/success_rate")
 SAME_BUDGET = 1.02  # A run's last step depends on its number of environments, and on when it last logged.
 
 
@@ -103,9 +104,13 @@ class Result:
         if len(values) == 0:
             raise UnreadableRun(f"it logged no {metric}")
         final = values[steps > (1 - FINAL_SHARE) * final_step]
+        num_envs = as_number(run.config.get("num_envs"))
+        least = int(num_envs) if metric in EPISODIC and is_number(num_envs) and num_envs > 1 else 1
         if len(final) == 0:
-            final = values[-1:]
-            run.warnings.append(f"it logged no {metric} in its last tenth, so its last value stands in")
+            stand_in = "value stands" if least == 1 else f"{least} values stand"
+            run.warnings.append(f"it logged no {metric} in its last tenth, so its last {stand_in} in")
+        if len(final) < least:  # many environments may all end their episodes together
+            final = values[-least:]
         if not np.isfinite(final).all():
             raise UnreadableRun(f"its final {metric} is not finite")
         finite = np.isfinite(values)

@@ -14,12 +14,13 @@ import os
 import tempfile
 from collections.abc import Sequence
 from concurrent.futures import ProcessPoolExecutor
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+from tqdm import tqdm
 
 from ..common.run_files import read_json
+from ..common.table_formats import Table
 from . import easy_tasks
 
 SOLVED = 0.9
@@ -45,6 +46,19 @@ SCRIPTS: dict[str, tuple[list[str], dict[str, Any]]] = {
     "td3_continuous": (CONTINUOUS, SMALL),
     "xqc_continuous": (CONTINUOUS, SMALL | {"actor_sizes": (32, 32)}),
     "sac_her": (["Goal"], SMALL),
+}
+
+CLIPPED = {"wrappers": ('gymnasium.wrappers:ClipReward={"min_reward": -3}',)}
+NORMALIZED = {"wrappers": ("gymnasium.wrappers:NormalizeReward",)}
+# What is tried where the defaults fall short: by an algorithm and its rewards, or else by the rewards.
+REMEDIES: dict[Any, dict[str, Any]] = {
+    ("sac", "x0.01"): {"autotune": False, "alpha": 1e-4},
+    ("dqn", "x100"): {"learning_rate": 1e-2},
+    ("pqn", "x100"): {"learning_rate": 1e-2},
+    "x0.01": NORMALIZED,
+    "x100": NORMALIZED,
+    "+10": {"gamma": 0.5},
+    "penalty": CLIPPED,
 }
 
 
@@ -76,19 +90,36 @@ def score(cell: Cell, **more: Any) -> float:
     return float((plain - task.poor) / (task.best - task.poor))
 
 
+def remedy_for(cell: Cell) -> dict[str, Any]:
+    return REMEDIES.get((cell.script.partition("_")[0], cell.rewards)) or REMEDIES.get(cell.rewards, {})
+
+
+def scores_of(cell: Cell) -> tuple[float, float | None]:
+    """With the defaults, and then with the remedy if those fall short with 64 environments."""
+    first, remedy = score(cell), remedy_for(cell)
+    is_tried = first < SOLVED and cell.num_envs > 1 and remedy and (cell.script, cell.rewards) != ("sac_her", "penalty")
+    return first, score(cell, **remedy) if is_tried else None
+
+
+def tabulate(scores: dict[Cell, tuple[float, float | None]]) -> Table:
+    rows: dict[tuple[str, str], dict[str, str]] = {}
+    for cell, (first, second) in scores.items():
+        row = rows.setdefault((cell.script, cell.task), {})
+        text = f"{max(first, 0):.2f}" + (f" ({max(second, 0):.2f})" if second is not None else "")
+        row[cell.rewards] = f"{row[cell.rewards]}, {text}" if cell.rewards in row else text
+    return Table("Easy tasks", ["Script", "Task", *REWARDS], [[*key, *row.values()] for key, row in rows.items()])
+
+
 def main(argv: Sequence[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--scripts", nargs="+", choices=SCRIPTS, default=list(SCRIPTS))
     parser.add_argument("--seed", type=int, default=1)
-    parser.add_argument("--output", type=Path, default=Path("easy.csv"), help="gets a row for each run")
     options = parser.parse_args(argv)
-    os.environ["OMP_NUM_THREADS"] = "1"
+    os.environ["OMP_NUM_THREADS"] = "1"  # a process for each core
     runs = [cell._replace(seed=options.seed) for cell in cells(options.scripts)]
-    scores = {}
     with ProcessPoolExecutor(mp_context=multiprocessing.get_context("spawn")) as pool:
-        for cell, value in zip(runs, pool.map(score, runs), strict=True):
-            scores[cell] = value
-            print(*cell, f"{value:.2f}", flush=True)
+        scores = dict(zip(runs, tqdm(pool.map(scores_of, runs), total=len(runs)), strict=True))
+    print(tabulate(scores).markdown())
 
 
 if __name__ == "__main__":

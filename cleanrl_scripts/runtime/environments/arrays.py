@@ -104,13 +104,28 @@ def as_observations(space: gym.Space, value: Any, rows: int) -> Any:
     return each_part(space, lambda part, batch: fitted(part, in_rows(batch, rows, part.shape, "observations")), value)
 
 
+def columns_of(infos: Any) -> dict[str, np.ndarray]:
+    """Gymnasium 0.29's final_info has a dictionary for each episode that ended, and None for the others."""
+    columns: dict[str, np.ndarray] = {}
+    for row, info in enumerate(infos):
+        for key, value in (info or {}).items():
+            if (
+                isinstance(value, int | float | np.number | np.bool_ | np.ndarray)
+                and np.asarray(value).dtype.kind in "biuf"
+            ):
+                columns.setdefault(key, np.zeros((len(infos), *np.shape(value))))[row] = value
+    return columns
+
+
 def batches_in(info: Any, rows: int) -> dict[str, Any]:
     """What `info` has for each environment. The rest, such as a simulator's own logs, stays on its device."""
     batches: dict[str, Any] = {}
     for key, value in info.items() if isinstance(info, Mapping) else ():
         if key in ("final_obs", "final_observation"):
             continue
-        if isinstance(value, Mapping):
+        if key == "final_info" and isinstance(value, list | np.ndarray):
+            batches[key] = columns_of(value)
+        elif isinstance(value, Mapping):
             batches[key] = batches_in(value, rows)
         elif tuple(getattr(value, "shape", ()))[:1] == (rows,):
             batches[key] = to_numpy(value)

@@ -7,7 +7,7 @@ import numpy as np
 from gymnasium.vector import AutoresetMode
 from gymnasium.vector.utils import batch_space
 
-from ..errors import BROKEN, BadInput, warn
+from ..errors import BROKEN, BadInput
 from .arrays import as_observations, batches_in, converter_to, each_part, first_part, fitted, in_rows
 from .guard import five_values
 
@@ -34,7 +34,8 @@ class Simulator(gym.vector.VectorEnv):
     Otherwise that step shows the next episode, and info["final_obs"] is the batch as it was before the resets.
     """
 
-    def __init__(self, envs: Any, num_envs: int, has_step_limit: bool) -> None:
+    def __init__(self, envs: Any, num_envs: int, has_step_limit: bool, step_limit: int | None = None) -> None:
+        """`step_limit` is one that the simulator has been asked to keep."""
         if missing := [name for name in NEEDED if attribute_of(envs, name) is None]:
             raise BadInput(f"the simulator lacks {' and '.join(missing)}, which a gymnasium.vector.VectorEnv has")
         self.num_envs, self.single_observation_space, self.single_action_space = (
@@ -47,7 +48,8 @@ class Simulator(gym.vector.VectorEnv):
         self.envs, self.mode, self.has_step_limit = envs, declared_mode(envs), has_step_limit
         self.resets_late = self.mode == AutoresetMode.NEXT_STEP
         self.metadata = {"autoreset_mode": AutoresetMode.NEXT_STEP if self.resets_late else AutoresetMode.SAME_STEP}
-        self.nowhere, self.has_warned = np.zeros(num_envs, bool), False
+        self.nowhere, self.step_limit = np.zeros(num_envs, bool), step_limit
+        self.has_guessed = False  # a final observation of the latest step, from which a value bootstraps
 
     def reset(self, *, seed: Any = None, options: Any = None) -> Any:
         if options and "reset_mask" in options:
@@ -59,6 +61,7 @@ class Simulator(gym.vector.VectorEnv):
         self.to_own = converter_to(first_part(self.single_observation_space, outcome[0]))
         self.idle = self.ended = self.nowhere
         self.returns = np.zeros(self.num_envs)  # of each episode so far, in the simulator's own rewards
+        self.steps, self.starts = 0, np.zeros(self.num_envs, int)  # the step at which each episode began
         return self.shown, batches_in(outcome[1], self.num_envs)
 
     def step(self, actions: Any) -> Any:
@@ -75,9 +78,18 @@ class Simulator(gym.vector.VectorEnv):
             rewards[self.idle] = terminated[self.idle] = truncated[self.idle] = False
         self.returns += rewards
         self.ended = terminated | truncated
+        self.steps, self.has_guessed = self.steps + 1, False
+        if self.step_limit and self.steps % self.step_limit == 0:
+            self.check_limit(self.step_limit)
         if np.count_nonzero(self.ended):
+            self.starts[self.ended] = self.steps + self.resets_late
             info = self.with_endings(info, outcome[4] or {}, before, truncated & ~terminated)
         return self.shown, rewards, terminated, truncated, info
+
+    def check_limit(self, limit: int) -> None:
+        if self.steps - self.starts.min() > limit:
+            problem = f"it was given max_episode_steps={limit}, and an episode has outlived that"
+            raise ValueError(f"{BROKEN}{problem}; have its vector_entry_point truncate episodes there")
 
     def with_endings(self, info: dict[str, Any], own_info: Any, before: Any, cut: np.ndarray) -> dict[str, Any]:
         given = own_info.get("final_obs", own_info.get("final_observation"))
@@ -93,10 +105,7 @@ class Simulator(gym.vector.VectorEnv):
             return info | {"final_obs": self.final_batch(given)}
         if self.mode is None:
             raise ValueError(f"{BROKEN}an episode has ended, and it does not say when it resets; {DECLARING}")
-        if cut.any() and not self.has_warned:
-            problem = 'the simulator gives no info["final_obs"]'
-            warn(f"{problem}, so a truncated episode bootstraps from its last observation but one")
-            self.has_warned = True
+        self.has_guessed = bool(cut.any())
         return info | {"final_obs": self.replaced(self.shown, before)}
 
     def replaced(self, batch: Any, other: Any) -> Any:

@@ -66,7 +66,7 @@ class Environments:
     def for_training(self, args: Flags) -> gym.vector.VectorEnv:
         join = partial(self.algorithm.join_envs, args, self.maker.for_training)
         if self.is_simulated(args):
-            envs = join(lambda makers, **settings: Simulated(self.maker, args, self.instance))
+            envs = join(lambda makers, **settings: Simulated(self.maker, args, self.instance, trains=True))
         elif self.atari_game(args):
             with making_atari(args):
                 return join(partial(vectorize, args), *[AtariPool] * (args.vectorize == "envpool"))

@@ -10,6 +10,8 @@ from ..errors import BROKEN
 from .actions import choices_of, joint_space
 
 PLACES = 'info["action_mask"], an action_mask key of its observation, or action_masks()'
+GUESSING = "--allow-missing-final-obs guesses it, which can teach a wrong policy"
+NO_FINAL_MASK = f"{BROKEN}an episode was truncated without a mask for its last state, whose value the target needs"
 IGNORING = "--no-action-masks trains without"
 
 
@@ -49,11 +51,12 @@ def joint_mask(mask: Any, space: Any) -> np.ndarray:
 class MaskInInfo(gym.Wrapper):
     """Wherever the environment offers its mask, it is found in info["action_mask"]."""
 
-    def __init__(self, env: gym.Env) -> None:
+    def __init__(self, env: gym.Env, needs_final: bool = False) -> None:
         super().__init__(env)
+        self.needs_final = needs_final
         self.action_space = env.action_space  # spares each step the way through all the wrappers
 
-    def with_mask(self, observation: Any, info: dict[str, Any], ended: bool) -> dict[str, Any]:
+    def with_mask(self, observation: Any, info: dict[str, Any], ended: bool, cut: bool = False) -> dict[str, Any]:
         offered = offered_mask(self.env, observation, info)
         if offered is None and not ended:
             problem = f"--action-masks needs the environment to offer a mask at every step, as {PLACES}"
@@ -62,6 +65,8 @@ class MaskInInfo(gym.Wrapper):
         if mask is None or not mask.any():
             if not ended:
                 raise ValueError(f"{BROKEN}its action mask is all zeros, yet the episode goes on; end it there")
+            if cut and self.needs_final:
+                raise ValueError(f"{NO_FINAL_MASK}; give the legal actions there too. {GUESSING}")
             mask = np.ones(joint_space(self.action_space).n, bool)
         return info | {"action_mask": mask.view(JointMask) if choices_of(self.action_space) else mask}
 
@@ -71,4 +76,5 @@ class MaskInInfo(gym.Wrapper):
 
     def step(self, action: Any) -> Any:
         observation, reward, terminated, truncated, info = self.env.step(action)
-        return observation, reward, terminated, truncated, self.with_mask(observation, info, terminated or truncated)
+        info = self.with_mask(observation, info, terminated or truncated, cut=truncated and not terminated)
+        return observation, reward, terminated, truncated, info

@@ -9,12 +9,13 @@ import numpy as np
 from gymnasium.vector import AutoresetMode
 from gymnasium.vector.utils import batch_space
 
+from ..errors import BROKEN
 from ..flags.definitions import Flags
 from .actions import choices_of, from_joint, joint_space
 from .arrays import each_part, to_numpy
 from .autoreset import attribute_of
 from .joining import Joined, make_watched
-from .masks import IGNORING, PLACES, offered_mask
+from .masks import GUESSING, IGNORING, NO_FINAL_MASK, PLACES, offered_mask
 from .notes import SUCCESS_KEYS, Notes, successes_in
 from .scores import OWN_RETURN
 from .simulators import Instance, make_instance
@@ -26,7 +27,18 @@ def offered_masks(instance: Instance, observations: Any, info: Mapping[str, Any]
     masks = offered_mask(None, observations, dict(info))
     if masks is None and (method := attribute_of(instance.simulator.envs, "action_masks")) is not None:
         return to_numpy(method() if callable(method) else method)
+    joined = instance.simulator.envs.unwrapped
+    is_joined = isinstance(joined, gym.vector.SyncVectorEnv | gym.vector.AsyncVectorEnv)
+    if masks is None and is_joined and all(joined.call("has_wrapper_attr", "action_masks")):
+        return np.array(joined.call("action_masks"))
     return masks
+
+
+def check_final_masks(masks: Any, cut: np.ndarray) -> None:
+    parts = masks if isinstance(masks, tuple) else [masks]
+    if cut.any() and (masks is None or not all(np.reshape(part, (len(cut), -1))[cut].any(1).all() for part in parts)):
+        place = 'as an action_mask key of the observations, or in info["final_info"]["action_mask"]'
+        raise ValueError(f"{NO_FINAL_MASK}; give it {place}. {GUESSING}")
 
 
 def has_final_info(info: Mapping[str, Any]) -> bool:
@@ -56,8 +68,9 @@ class Simulated(Joined):
 
     metadata = {"autoreset_mode": AutoresetMode.SAME_STEP}  # noqa: RUF012
 
-    def __init__(self, maker: EnvMaker, args: Flags, shared: Instance | None = None) -> None:
+    def __init__(self, maker: EnvMaker, args: Flags, shared: Instance | None = None, trains: bool = False) -> None:
         """It makes an instance of its own, and closes that, unless it is given one."""
+        self.needs_finals = trains and not args.allow_missing_final_obs
         self.instance, self.owns_instance = shared or make_instance(args), shared is None
         wrapped, self.num_envs, self.notes = self.instance.wrapped, args.num_envs, Notes(args.num_envs)
         own = wrapped.single_observation_space, wrapped.single_action_space
@@ -103,9 +116,14 @@ class Simulated(Joined):
         if "final_obs" not in info:
             return shown, rewards, terminated, truncated, info
 
+        if self.needs_finals and simulator.has_guessed:
+            problem = 'an episode was truncated without info["final_obs"], whose value the target needs'
+            raise ValueError(f"{BROKEN}{problem}; have the simulator give it. {GUESSING}")
         if self.is_masked:
             if not simulator.resets_late:  # there, those at hand are the next episode's
                 masks = offered_mask(None, reached, info["final_info"])
+            if self.needs_finals:
+                check_final_masks(masks, truncated & ~terminated)
             finals = self.with_masks(finals, masks, np.ones(self.num_envs, bool))
         if any(key in info["final_info"] for key in SUCCESS_KEYS):
             notes.successes[ended] = successes_in(info["final_info"], self.num_envs)[ended]

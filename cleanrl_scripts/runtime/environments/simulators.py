@@ -65,7 +65,10 @@ def make_native(args: Flags) -> Simulator:
     if spec.vector_entry_point is None:
         raise BadInput(f"{args.env_id} has no vector_entry_point; drop --vectorize native")
     if spec.additional_wrappers:
-        raise BadInput(f"{args.env_id} is registered with wrappers, which --vectorize native would leave out")
+        problem = f"{args.env_id} is registered with wrappers, which --vectorize native would leave out"
+        registration = f'gym.register("Vector{spec.name}-v0", vector_entry_point=make_envs)'
+        advice = "where make_envs(num_envs, **kwargs) returns the simulator under any vector wrappers that it needs"
+        raise BadInput(f"{problem}; give it an id of its own with {registration}, {advice}")
     if "num_envs" in settings:
         raise BadInput("--env-kwargs cannot set num_envs; use --num-envs")
     had_torch, entry_point = "torch" in sys.modules, spec.vector_entry_point
@@ -82,7 +85,8 @@ def make_native(args: Flags) -> Simulator:
         raise BadInput(f"cannot make {args.env_id}; check --env-kwargs (TypeError: {error})") from error
     with ExitStack() as stack:
         stack.callback(envs.close)
-        simulator = Simulator(envs, args.num_envs, has_step_limit=bool(arguments.get("max_episode_steps")))
+        steps = max(arguments.get("max_episode_steps") or 0, 0)  # -1 switches Gymnasium's limit off
+        simulator = Simulator(envs, args.num_envs, has_step_limit=bool(steps), step_limit=steps)
         stack.pop_all()
     return simulator
 

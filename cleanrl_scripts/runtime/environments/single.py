@@ -1,5 +1,6 @@
 """Making one environment, and refusing one that the algorithm cannot use."""
 
+import importlib
 import json
 import math
 import os
@@ -67,6 +68,8 @@ class EnvMaker:
         """With its wrappers, held to its spaces, and with images as bytes."""
         if (":" in args.env_id or args.wrappers) and os.getcwd() not in sys.path:
             sys.path.append(os.getcwd())
+        if args.env_id.startswith("ALE/"):
+            importlib.import_module("ale_py")  # which registers them
         had_torch = "torch" in sys.modules
         env = self.plain(args)
         if not had_torch and "torch" in sys.modules:  # so this instance has drawn from a generator that had no seed
@@ -109,7 +112,7 @@ class EnvMaker:
         converter = converter_in(env)
         scaled_bytes = bool(converter and converter.scales_bytes())
         own_spaces = OwnSpaces(env.observation_space, env.action_space, scaled_bytes)
-        env = MaskInInfo(env) if args.action_masks else env
+        env = MaskInInfo(env, needs_final=not args.allow_missing_final_obs) if args.action_masks else env
         env = JointActions(env) if choices_of(env.action_space) else env
         if not self.stack and (args.action_masks or args.frame_stack > 1):
             env = Features(env, args.frame_stack, bool(args.action_masks))

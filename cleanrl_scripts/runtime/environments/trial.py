@@ -16,6 +16,7 @@ from ..algorithm import Algorithm
 from ..errors import BadInput, say, warn
 from ..flags.definitions import Flags
 from .actions import choices_of, from_joint
+from .arrays import on_host
 from .guard import layers_of
 from .images import NATURE_SIDE, refuse_wide_bounds, size_of
 from .making import Environments, Spaces, has_step_limit, may_share_a_simulator
@@ -104,7 +105,7 @@ def shares_a_simulator(args: Flags, env: gym.Env, other: gym.Env) -> bool:
         if disturbed:
             other.step(harmless_action(other, *other.reset(seed=seed), masked))
         seed_globals(seed)
-        return deepcopy(env.step(action)[:4])
+        return deepcopy(on_host(env.step(action)[:4]))
 
     alone = first_step(False)
     # It must hold many times, in no regular order, lest episodes that differ by chance or by turns be taken for it.

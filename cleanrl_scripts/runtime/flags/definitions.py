@@ -13,6 +13,7 @@ class EnvironmentFlags:
     wrappers: tuple[str, ...] = ()  # each MODULE:NAME, or MODULE:NAME={"size": 4}, wraps an environment, in order
     score_wrapped_rewards: bool = False  # log the rewards as wrappers have changed them, not the environment's own
     action_masks: bool | None = None  # this script cannot keep to a mask; --no-action-masks ignores one that is offered
+    allow_missing_final_obs: bool = False  # guess a truncated episode's last observation or mask, if it is not given
     async_envs: bool = False  # give each environment a process, for slow simulators (Atari has its own threads)
 
 

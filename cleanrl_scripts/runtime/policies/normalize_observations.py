@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from ..environments.arrays import converter_to, on_host
 from ..frameworks.base import Arrays
 
 CLIP = 10.0  # standard deviations
@@ -68,7 +69,8 @@ class NormalizedAgent:
 
     def __init__(self, agent: Any, normalizer: Normalizer, inputs: Sequence[str]) -> None:
         vars(self).update(_agent=agent, _normalizer=normalizer)
-        paths = [name.partition(".") for name in inputs]
+        others = [name for name in ("play", "q_values") if hasattr(agent, name)]  # which an edited loop may call
+        paths = [name.partition(".") for name in [*inputs, *others]]
         for method in {method for method, _, _ in paths}:
             if not callable(getattr(agent, method, None)):
                 raise TypeError(f'the declaration\'s "normalized" names {method}, which the agent lacks')
@@ -85,7 +87,7 @@ class NormalizedAgent:
         if isinstance(value, list):  # of batches
             return [self._standardized(part, names) for part in value]
         if not names:
-            return self._normalizer(value)
+            return converter_to(value)(self._normalizer(on_host(value)))
         return value._replace(**{name: self._normalizer(getattr(value, name)) for name in names})
 
     def _call(self, method: str, names: list[str], first: Any, /, *others: Any, **named: Any) -> Any:

@@ -25,6 +25,7 @@ AS_MADE: dict[str, Any] = {
     "init_from": None,
     "fresh_critics": False,
     "vectorize": "auto",
+    "allow_missing_final_obs": True,
     "demonstrations": None,
     "demonstration_share": 0.5,
 }

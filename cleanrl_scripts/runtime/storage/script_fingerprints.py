@@ -98,3 +98,11 @@ def copies_in(folder: Path) -> dict[str, Path]:
             with suppress(SyntaxError, tokenize.TokenError):
                 copies.setdefault(fingerprint(source), path)
     return copies
+
+
+def function_in(source: str, name: str) -> str | None:
+    """The body of a function at the top of a script, whatever its comments, docstring and layout."""
+    for node in ast.parse(source).body:
+        if isinstance(node, ast.FunctionDef) and node.name == name:
+            return "\n".join(map(ast.unparse, node.body[bool(ast.get_docstring(node)) :]))
+    return None

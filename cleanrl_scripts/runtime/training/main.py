@@ -20,7 +20,7 @@ from ..environments.simulator_trial import try_simulator
 from ..environments.simulators import make_instance
 from ..environments.trial import Trial, try_env
 from ..environments.workers import WorkerDied
-from ..errors import Failure, fail, refusing_bad_input, say, warn
+from ..errors import BadInput, Failure, fail, refusing_bad_input, say, warn
 from ..evaluation.evaluate_policy import Evaluation
 from ..evaluation.human_rendering import RenderWindow
 from ..evaluation.record_video import VideoRecorder, try_video
@@ -33,10 +33,13 @@ from ..policies.load_policy import policy_from
 from ..storage.formats import MODEL
 from ..storage.hub_download import is_on_hub
 from ..storage.model_files import StoredFile
-from ..storage.stored_flags import secret_flags
+from ..storage.script_fingerprints import function_in
+from ..storage.stored_flags import check_same_environment, secret_flags
 from .resolve_flags import Job, resolve_flags
 from .set_up import build
 from .train import run_training
+
+STOCK_ENV = "return gym.make(args.env_id, **json.loads(args.env_kwargs))"  # the body of make_plain_env
 
 
 def warn_of_an_idle_gpu(algorithm: Algorithm, args: Flags, device: str) -> None:
@@ -47,6 +50,8 @@ def warn_of_an_idle_gpu(algorithm: Algorithm, args: Flags, device: str) -> None:
 
 def evaluate_model(job: Job, model: StoredFile, stack: ExitStack) -> Path:
     args, folder, videos, wandb_logger = job.args, model.path.parent, None, WandbLogger()
+    if not args.allow_changed_script:
+        check_same_environment(job.algorithm, model)
     if is_on_hub(args.eval):  # videos do not belong in the client's cache
         folder = job.start / args.runs_dir / re.sub("[:/]+", "__", args.eval)
     with_frames = replace(args, capture_video=args.capture_video or args.render)
@@ -97,6 +102,9 @@ def try_environments(job: Job, stack: ExitStack) -> tuple[Environments, Trial]:
     environments.check_idle_steps(args)
     if not environments.is_simulated(args):
         return environments, try_env(environments, args, job.chosen, try_video)
+    if not args.resume and function_in(job.algorithm.source, "make_plain_env") not in (None, STOCK_ENV):
+        problem = "your edit to make_plain_env cannot apply to a vectorized simulator, which is made whole"
+        raise BadInput(f"{problem}; use --env-kwargs or vector wrappers in --wrappers, or pass --vectorize single")
     instance = stack.enter_context(closing(make_instance(args)))
     environments = replace(environments, instance=instance)
     return environments, try_simulator(environments, instance, args, job.chosen)

@@ -7,6 +7,9 @@ from made_up_runs import STEADY, add_cleanrl_run, add_group, add_run, call, even
 
 from benchmark import rlops
 from benchmark.reading.filters import pair_up, parse_filters
+from benchmark.reading.local_runs import LocalRuns, read_run
+from benchmark.reading.run_scores import Result
+from benchmark.stats.config_differences import mixed_settings
 
 CARTPOLE = ("CartPole-v1", "return")
 PULL_REQUEST = ["dqn?tag=pr-370", "dqn_jax?tag=pr-370-jax", "dqn?tag=rlops-pilot", "dqn_jax?tag=rlops-pilot"]
@@ -274,3 +277,20 @@ def test_cleanrls_own_folders(tmp_path):
     assert read(result, ".csv").splitlines()[1] == "ALE/Pong-v5,2.00 ± 1.00"
     assert read(result, "_runtimes.csv").splitlines()[1] == "ALE/Pong-v5,2"
     assert "unfinished" in result.json["left_out"][0]["reason"]
+
+
+@pytest.mark.parametrize("stray", ["tfevents.tar.gz", "run.json"])
+def test_a_stray_file_hides_no_run_beside_it(stray, tmp_path):
+    add_group(tmp_path / "copied", "old")
+    (tmp_path / "copied" / stray).write_text("{}")
+    assert sum(not run.problem and run.tags == ["old"] for run in LocalRuns([tmp_path]).runs) == 5
+
+
+def test_a_score_rests_on_an_episode_of_each_environment(tmp_path):
+    folder = add_run(tmp_path, "old", [0] * 4 + [10, 20, 30, 60], config={"num_envs": 4})
+    assert Result.of(read_run(folder), "charts/episodic_return", "global_step").score == 30
+
+
+def test_a_horizon_that_differs_from_the_total_is_a_setting(tmp_path):
+    runs = [read_run(add_run(tmp_path, "old", 1, horizon=horizon)) for horizon in (1000, 100_000)]
+    assert mixed_settings([Result.of(run, "charts/episodic_return", "global_step") for run in runs]) == ["horizon"]

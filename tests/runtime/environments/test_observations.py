@@ -7,7 +7,23 @@ import gymnasium as gym
 import numpy as np
 import pytest
 import tricky_envs
-from harness import each, exits, record, resume, script, spy, tiny_args, train
+from harness import (
+    NUMPY,
+    command_line,
+    each,
+    exits,
+    finish,
+    launch,
+    only_run,
+    record,
+    resume,
+    script,
+    spy,
+    tiny_args,
+    tiny_flags,
+    train,
+)
+from toy_envs import Toy
 from tricky_envs import DOUBTFUL, tricky
 
 from cleanrl_scripts.runtime.environments import trial
@@ -226,3 +242,31 @@ def test_a_loaded_policy_stacks_as_training_does_and_forgets_where_it_is_told_to
         by_itself.reset([True, False])
     with pytest.raises(ValueError, match=r"remembers 4 environments; call policy.reset\(\)"):
         by_itself(singles[0])
+
+
+@pytest.mark.parametrize(("name", "method"), [("dqn_jax", "q_values"), ("dqn_jax", "play"), ("dqn", "play")])
+def test_each_stock_method_that_an_edited_loop_may_call_gets_normalised_observations(name, method, monkeypatch):
+    module, calls = script(name), spy(monkeypatch, script(name).Agent, method)
+
+    def loop(args, envs, agent, buffer, run):
+        module.train(args, envs, agent, buffer, run)
+        mean = np.float32(run.learner.normalizer.mean[None])
+        getattr(agent, method)(mean if "jax" in name else module.torch.tensor(mean, device=agent.device))
+        assert mean.min() > 1 and abs(calls[-1][1]).max() < 1e-5
+
+    module.main(tiny_args(name, normalize_observations=True), train=loop)
+
+
+def test_a_flat_script_takes_an_atari_games_memory():
+    flags = {"env_id": "ALE/Pong-v5", "env_kwargs": '{"obs_type": "ram"}', "num_envs": 1, "eval_episodes": 0}
+    finish(launch(NUMPY, *command_line(tiny_flags(NUMPY, **flags))))
+    assert record(only_run())["spaces"].startswith("observations Box(shape=(128,)")
+
+
+def test_a_single_environment_may_show_tensors():
+    class Tensors(Toy):
+        def observe(self):
+            return script("dqn").torch.zeros(2) + self.age
+
+    gym.register("Tensors-v0", Tensors, disable_env_checker=True)
+    assert record(train("dqn", env_id="Tensors-v0", num_envs=2))["eval_returns"] == [5]

@@ -26,9 +26,12 @@ from harness import (
     script,
     spy,
     tiny_args,
+    tiny_flags,
     trace_learner,
+    train,
     weights,
 )
+from toy_envs import Toy
 from vector_envs import Counter, OnlyOnce
 
 from benchmark.timing.runtime_overhead import cost_of_a_step
@@ -61,9 +64,9 @@ def evaluate(name, folder, capsys, **flags):
     return json.loads(capsys.readouterr().out.splitlines()[-1])
 
 
-def value_of_one(settings, monkeypatch):
+def value_of_one(settings, monkeypatch, **more):
     """What DQN learns for the observation 1, where each step pays 1, gamma is 0.9, and episodes are only truncated."""
-    flags = {"gamma": 0.9, "learning_rate": 0.01, "train_frequency": 2, "target_network_frequency": 20}
+    flags = {"gamma": 0.9, "learning_rate": 0.01, "train_frequency": 2, "target_network_frequency": 20} | more
     updates = spy(monkeypatch, script("dqn").Agent, "update")
     simulate("dqn", settings | {"truncate": True, "blind": True}, total_timesteps=2000, batch_size=32, **flags)
     return updates[0][0].policy(torch.ones(1, 2)).max().item(), [batch for _, batch in updates]
@@ -76,11 +79,14 @@ def test_a_truncation_bootstraps_and_a_reset_step_is_no_transition(kind, monkeyp
     assert all((batch.next_observations == 1).all() and (batch.rewards == 1).all() for batch in batches)
 
 
-def test_without_a_final_observation_nothing_is_bootstrapped_from_the_next_episode(monkeypatch, capsys):
-    value, batches = value_of_one({"mode": "same", "final": "none", "first": -3}, monkeypatch)
+def test_without_a_final_observation_nothing_is_bootstrapped_from_the_next_episode(monkeypatch):
+    settings = {"mode": "same", "final": "none", "first": -3}
+    assert simulate("dqn", settings)  # a termination needs none
+    with pytest.raises(ValueError, match=r"final_obs.*--allow-missing-final-obs"):
+        simulate("dqn", settings | {"truncate": True})
+    value, batches = value_of_one(settings, monkeypatch, allow_missing_final_obs=True)
     assert value == pytest.approx(10, abs=0.5)
     assert all((batch.next_observations == 1).all() for batch in batches)
-    assert capsys.readouterr().err.count('gives no info["final_obs"]') == 1
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -308,3 +314,74 @@ def test_auto_keeps_to_single_environments_where_the_id_has_both():
 def test_the_runtime_has_no_python_loop_over_environments():
     few, many = (cost_of_a_step(num_envs, repeats=1).lines for num_envs in (1024, 4096))
     assert 50 < many < few + (4096 - 1024) / 2  # each episode that ends is logged, which is one in 51
+
+
+class Masked(Toy):
+    """Only the action whose number is the age's parity is legal, or none at the end if it is `blank`."""
+
+    def __init__(self, blank=False, **settings):
+        super().__init__(**settings)
+        self.blank = blank
+
+    def action_masks(self):
+        return (np.arange(2) == self.age % 2) & (not (self.blank and self.age == self.length))
+
+    def step(self, action):
+        assert self.action_masks()[action], "illegal action"
+        return super().step(action)
+
+
+def joined_masked(num_envs, mode="NextStep", **settings):
+    return gym.vector.SyncVectorEnv([lambda: Masked(**settings)] * num_envs, autoreset_mode=mode)
+
+
+gym.register("Masked-v0", Masked, vector_entry_point=joined_masked, disable_env_checker=True)
+
+
+def test_a_vector_of_single_environments_keeps_to_their_masks():
+    folder = train("dqn", {"truncate": True}, env_id="Masked-v0", vectorize="native")
+    assert (record(folder)["config"]["action_masks"], record(folder)["eval_returns"]) == (True, [5])
+
+
+@pytest.mark.parametrize(
+    ("vectorize", "settings"),
+    [("single", {"blank": True}), ("native", {"blank": True}), ("native", {"mode": "SameStep"})],
+)
+def test_no_mask_is_made_up_for_a_truncated_episode(vectorize, settings):
+    flags = {"env_id": "Masked-v0", "vectorize": vectorize}
+    assert train("dqn", settings, **flags)  # a termination needs none
+    with pytest.raises(ValueError, match="without a mask for its last state"):
+        train("dqn", settings | {"truncate": True}, **flags)
+    assert train("dqn", settings | {"truncate": True}, **flags, allow_missing_final_obs=True)
+
+
+def test_final_infos_may_be_an_array_of_dictionaries():
+    class Older(Counter):
+        def step(self, actions):
+            *outcome, info = super().step(actions)
+            finals = [{"is_success": True, "name": "x"} if ended else None for ended in outcome[2]]
+            older = {"final_observation": info.get("final_obs"), "final_info": np.array(finals, object)}
+            return *outcome, older if outcome[2].any() else {}
+
+    gym.register("Older-v0", vector_entry_point=Older)
+    folder = train("dqn", {"mode": "same", "final": "objects", "lengths": [3, 4]}, env_id="Older-v0")
+    assert {rate for _, rate in scalars(folder)["charts/success_rate"]} == {record(folder)["eval_success_rate"]} == {1}
+
+
+@pytest.mark.parametrize("mode", ["next", "same"])
+def test_an_episode_may_reach_its_registered_limit_and_not_outlive_it(mode):
+    env_id = f"Limited{mode}-v0"
+    gym.register(env_id, vector_entry_point=lambda max_episode_steps, **kwargs: Counter(**kwargs), max_episode_steps=5)
+    assert train("dqn", {"mode": mode, "lengths": [5, 2, 5, 5]}, env_id=env_id)
+    with pytest.raises(ValueError, match="max_episode_steps=5, and an episode has outlived that"):
+        train("dqn", {"mode": mode, "lengths": [999]}, env_id=env_id)
+
+
+def test_an_edit_to_make_plain_env_is_not_dropped_in_silence(capsys):
+    stock = "gym.make(args.env_id, **json.loads(args.env_kwargs))"
+    mine = edited("dqn", f"return {stock}", f"return gym.wrappers.TimeLimit({stock}, 5)")
+    flags = tiny_flags("dqn", env_id="CartPole-v1")
+    assert "cannot apply" in exits(2, capsys, mine.main, mine.Args(**flags, vectorize="native"))
+    folder = mine.main(mine.Args(**flags))
+    assert str(folder / "mine.py") in exits(2, capsys, evaluate, "dqn", folder, capsys)
+    assert evaluate("dqn", folder, capsys, allow_changed_script=True)["mean_return"] > 5
