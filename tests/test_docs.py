@@ -106,7 +106,7 @@ def test_a_scripts_command_runs_with_a_tiny_budget(name, flags, monkeypatch, cap
 @pytest.mark.parametrize(("name", "flags"), [command for command in COMMANDS if "benchmark." in command[0]])
 def test_a_tool_accepts_its_commands_flags(name, flags, monkeypatch):
     tool, parsed = importlib.import_module(name), []
-    owner = importlib.import_module("benchmark.recipes.study") if "recipes" in name else tool
+    owner = tool if hasattr(tool, "exit_with") else importlib.import_module("benchmark.recipes.study")
     monkeypatch.setattr(owner, "exit_with", lambda _, options: parsed.append(options))
     if not flags and name.removeprefix("benchmark.") in ("compare", "export", "rlops", "sweep", "tune"):
         with pytest.raises(SystemExit, match="0"):  # only named in a sentence, without the flags that it needs

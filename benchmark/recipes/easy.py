@@ -19,6 +19,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from tqdm import tqdm
 
+from ..common.cli import exit_with
 from ..common.run_files import read_json
 from ..common.table_formats import Table
 from . import easy_tasks
@@ -110,16 +111,20 @@ def tabulate(scores: dict[Cell, tuple[float, float | None]]) -> Table:
     return Table("Easy tasks", ["Script", "Task", *REWARDS], [[*key, *row.values()] for key, row in rows.items()])
 
 
-def main(argv: Sequence[str] | None = None) -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--scripts", nargs="+", choices=SCRIPTS, default=list(SCRIPTS))
-    parser.add_argument("--seed", type=int, default=1)
-    options = parser.parse_args(argv)
+def run_all(options: argparse.Namespace) -> int:
     os.environ["OMP_NUM_THREADS"] = "1"  # a process for each core
     runs = [cell._replace(seed=options.seed) for cell in cells(options.scripts)]
     with ProcessPoolExecutor(mp_context=multiprocessing.get_context("spawn")) as pool:
         scores = dict(zip(runs, tqdm(pool.map(scores_of, runs), total=len(runs)), strict=True))
     print(tabulate(scores).markdown())
+    return 0
+
+
+def main(argv: Sequence[str] | None = None) -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--scripts", nargs="+", choices=SCRIPTS, default=list(SCRIPTS))
+    parser.add_argument("--seed", type=int, default=1)
+    exit_with(run_all, parser.parse_args(argv))
 
 
 if __name__ == "__main__":
