@@ -439,6 +439,9 @@ class Agent:
         optimizer = optax.chain(clip, optax.adam(args.learning_rate))
         self.state = State(params, jax.tree.map(jnp.copy, params), optimizer.init(params))
 
+        def play(params: dict, observations: jax.Array) -> jax.Array:
+            return cast(jax.Array, network.apply(params, observations)).argmax(1)
+
         def update(state: State, batch: Batch[jax.Array]) -> tuple[State, Losses]:
             loss_and_gradients = jax.value_and_grad(partial(td_loss, args, network), has_aux=True)
             (loss, q_values), gradients = loss_and_gradients(state.policy, state.target, batch)
@@ -452,6 +455,7 @@ class Agent:
             return state._replace(target=target)
 
         self._q_values = jax.jit(network.apply)
+        self._play = jax.jit(play)
         # The state is donated, so that it is updated in place.
         self._update = jax.jit(update, donate_argnums=0)
         self._sync = jax.jit(sync, donate_argnums=0)
@@ -460,7 +464,7 @@ class Agent:
         return self._q_values(self.state.policy, observations)
 
     def play(self, observations: jax.Array | np.ndarray) -> jax.Array:
-        return self.q_values(observations).argmax(1)
+        return self._play(self.state.policy, observations)
 
     def act(self, observations: np.ndarray) -> np.ndarray:
         return np.asarray(self.play(observations))

@@ -350,7 +350,7 @@ class Encoder(nn.Module):
             self.layers.extend([convolution, nn.ReLU(inplace=True)])
         self.image_size = self.layers(torch.zeros(1, stack * colours, height, width)).numel()
         self.vector_size = math.prod(observation_space["vector"].shape)
-        size = observation_space["vector"].shape[1]
+        size = observation_space["vector"].shape[-1]
         self.register_buffer("scales", torch.ones(size) if scale and size else None)
 
     def see(self, vectors: Tensor) -> None:

@@ -83,7 +83,7 @@ def score(cell: Cell, **more: Any) -> float:
         flags["total_timesteps"] = flags.pop("rollouts") * flags["num_steps"] * cell.num_envs
     if cell.script == "pqn_recurrent":  # a minibatch holds whole environments
         flags["num_minibatches"] = min(4, cell.num_envs)
-    flags |= {"env_id": f"{easy_tasks.__name__}:{cell.task}-v0", "env_kwargs": json.dumps(settings)}
+    flags |= {"env_id": f"{easy_tasks.__name__}:Easy{cell.task}-v0", "env_kwargs": json.dumps(settings)}
     with tempfile.TemporaryDirectory() as runs, contextlib.redirect_stdout(io.StringIO()):
         returns = read_json(module.main(module.Args(runs_dir=runs, cuda=False, **flags)) / "run.json")["eval_returns"]
     task = getattr(easy_tasks, cell.task)(**settings)

@@ -1,4 +1,4 @@
-"""Tiny tasks whose best return is known. Scripts reach them as benchmark.recipes.easy_tasks:NAME-v0.
+"""Tiny tasks whose best return is known. Scripts reach them as benchmark.recipes.easy_tasks:EasyCue-v0.
 
 Each takes `scale` and `shift`, which change every reward and leave the best policy as it is, and `penalty`, the cost of
 an action that the best policy never takes.
@@ -143,4 +143,4 @@ class Goal(EasyTask):
 
 
 for task in (Cue, Chain, Aim, Slide, Goal):
-    gym.register(f"{task.__name__}-v0", f"{__name__}:{task.__name__}", disable_env_checker=True)
+    gym.register(f"Easy{task.__name__}-v0", f"{__name__}:{task.__name__}", disable_env_checker=True)

@@ -62,7 +62,7 @@ def test_the_defaults_give_what_version_1_spelt_out(name, cwd):
     assert (old.version, new.version) == (1, 2)
 
     def facts(algorithm):
-        args, plain = algorithm.flags(), ("observations", "actions", "learns_from", "skips_idle", "networks")
+        args, plain = new.flags(), ("observations", "actions", "learns_from", "skips_idle", "networks")
         functions = {key: value.__name__ for key, value in vars(algorithm).items() if hasattr(value, "__name__")}
         images = {key: getattr(value, "__name__", value) for key, value in (algorithm.images or {}).items()}
         decided = algorithm.warm_start(args), algorithm.one_thread(args)

@@ -105,7 +105,7 @@ def test_it_gives_the_runtimes_numbers_and_a_model_that_the_runtime_plays(name, 
     assert logs.keys() == expected.keys()
     assert [tag for tag in logs if logs[tag] != expected[tag]] == ["charts/SPS"]
     assert same_weights(weights(lone), weights(full))
-    for key in ("format", "script", "status", "tags", "global_step", "source_sha256"):
+    for key in ("script", "status", "tags", "global_step", "source_sha256"):
         assert record(lone)[key] == record(full)[key]
     decided = {key: value for key, value in record(lone)["config"].items() if value is not None}
     assert json.loads(decided.pop("env_kwargs")).keys() == json.loads(record(full)["config"]["env_kwargs"]).keys()

@@ -190,5 +190,6 @@ def test_no_window_of_an_edited_buffer_runs_across_a_resume(capsys):
     )
     mine.BUFFERS, toy = [], {"lengths": [90], "fault": "SIGTERM", "fault_at": 30}
     exits(143, capsys, mine.main, mine.Args(**tiny_flags("dqn", toy)))
+    Path("cure").touch()
     mine.main(mine.Args(resume=str(only_run())))
     assert mine.BUFFERS[1].windows[29:33] == [[27, 28, 29], [0], [0, 1], [0, 1, 2]]

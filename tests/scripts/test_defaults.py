@@ -16,7 +16,7 @@ DEFAULTS = {
     " --learning-starts 10000 --train-frequency 10 --target-network-frequency 500 --tau 1 --start-e 1 --end-e 0.05"
     " --exploration-fraction 0.5 --hidden-sizes 120 84 --loss mse --max-grad-norm None",
     "dqn_atari": f"{ATARI} --learning-rate 1e-4 --target-network-frequency 1000 --start-e 1 --end-e 0.01 --loss mse",
-    "rainbow": "--env-id CartPole-v1 --n-step 3 --start-e 0 --end-e 0",
+    "rainbow": "--env-id CartPole-v1 --n-step 3 --start-e 1 --end-e 0.01",
     "rainbow_atari": f"{ATARI} --learning-rate 6.25e-5 --target-network-frequency 8000 --start-e 0 --end-e 0 --n-step 3"
     " --n-atoms 51 --prioritized-replay-alpha 0.5 --prioritized-replay-beta 0.4"
     " --prioritized-replay-eps 1e-6 --torch-deterministic",

@@ -33,7 +33,7 @@ def test_every_flat_script_is_in_the_table():
 @pytest.mark.parametrize("task", BEST_POLICIES)
 @pytest.mark.parametrize("rewards", easy.REWARDS.values())
 def test_the_best_policy_gets_the_best_return(task, rewards):
-    env = gym.make(f"{easy_tasks.__name__}:{task}-v0", **rewards).unwrapped
+    env = gym.make(f"{easy_tasks.__name__}:Easy{task}-v0", **rewards).unwrapped
     (observation, _), total, ends = env.reset(seed=0), 0, [False]
     while not any(ends):
         observation, reward, *ends, _ = env.step(BEST_POLICIES[task](observation))
@@ -51,5 +51,5 @@ def test_a_solved_task_stays_solved(cell, flags):
 @pytest.mark.parametrize("settings", ['{"penalty": 1}', '{"penalty": 1000}', '{"penalty": 1000, "risk": 0.005}'])
 def test_rainbows_defaults_follow_the_cue_and_take_no_risk(settings):
     module = script("rainbow")
-    folder = module.main(module.Args(env_id=f"{easy_tasks.__name__}:Cue-v0", env_kwargs=settings, num_envs=8))
+    folder = module.main(module.Args(env_id=f"{easy_tasks.__name__}:EasyCue-v0", env_kwargs=settings, num_envs=8))
     assert record(folder)["eval_returns"] == [10] * 10

@@ -136,7 +136,7 @@ def test_the_default_encoder_and_shift_are_the_papers():
 @pytest.mark.parametrize(("frozen", "moves"), [("policy_lr", True), ("q_lr", False)])
 def test_only_the_critics_train_the_encoder(frozen, moves):
     before, after = weights(train_rig(total_timesteps=8)), weights(train_rig(**{frozen: 0.0}))
-    for key in before:
+    for key in before.keys() - {"encoder.scales"}:
         assert (before[key] != after[key]).any() == (key.startswith("encoder") == moves), key
 
 

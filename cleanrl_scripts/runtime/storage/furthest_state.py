@@ -17,7 +17,7 @@ from typing import Any
 import numpy as np
 from safetensors import SafetensorError
 
-from ..errors import BadInput, explaining, say
+from ..errors import BadInput, explaining, fail, say
 from .formats import CHECKPOINT, EVENTS, FINISHED, LEARNER, MODEL, RECORD
 from .headers import read_field
 from .model_files import StoredFile, read_header
@@ -86,8 +86,8 @@ def finished_step(folder: Path) -> int:
 
 
 def link_or_copy(source: Path, target: Path) -> None:
-    """A state may have gigabytes, and is never changed in place."""
-    if source.suffix == ".npz":
+    """A state may have gigabytes. Only run.json is ever changed in place."""
+    if source.name != RECORD:
         with suppress(OSError):
             return os.link(source, target)
     shutil.copy2(source, target)
@@ -130,7 +130,7 @@ def keep_later_model(folder: Path, step: int) -> None:
 
 def prepare_resume(folder: Path, step: int, record: dict[str, Any]) -> None:
     """Call it before a resume writes anything. `record` names the event files that lead up to `step`."""
-    with explaining(f"cannot write to {folder}"):
+    try:
         for leftover in folder.glob("*.partial"):
             leftover.unlink()
         keep_finished(folder)
@@ -138,3 +138,5 @@ def prepare_resume(folder: Path, step: int, record: dict[str, Any]) -> None:
         for path in folder.glob(f"{EVENTS}*"):
             if path.name not in record["event_files"]:  # TensorBoard would let it hide a part of the curve
                 path.replace(path.with_name(path.name.replace(EVENTS, "abandoned_events.")))
+    except OSError as error:
+        fail(f"cannot write to {folder} ({error}); make room, then --resume", 1)

@@ -141,9 +141,9 @@ def test_characters_that_the_font_lacks_give_one_warning(tmp_path, recwarn, capl
     ("old", "new", "cause"),
     [
         ('"status"', '"state"', "its run.json has no valid status"),
-        ('"format": 2', '"format": "one"', 'its run.json has no valid format ("one")'),
-        ('"format": 2', '"format": "1"', None),
-        ('"format": 2', '"format": 1.0', None),
+        ('"format": 3', '"format": "one"', 'its run.json has no valid format ("one")'),
+        ('"format": 3', '"format": "1"', None),
+        ('"format": 3', '"format": 1.0', None),
         ('"total_timesteps": 1000', '"total_timesteps": "1000"', None),
         ('"global_step": 1000', '"global_step": "1000"', None),
         ('"runtime_s": 600', '"runtime_s": NaN', "its run.json has no valid runtime_s (NaN)"),

@@ -87,6 +87,7 @@ def test_a_peer_gets_our_network_batch_and_updates(task):
 def test_the_pixel_peer_sees_our_frames_through_our_network(parts):
     module = script("sac_pixels")
     args = tiny_args("sac_pixels", env_id="goal_envs:Filmed-v0", env_kwargs=f'{{"parts": "{parts}"}}', channels=(4, 4))
+    args.scale_vector = False  # the peer takes the vector as it is
     peer, env = sb3_agents.make_agent("SB3", module, args), module.make_eval_env(args)
     agent, extractor = module.Agent(args, env.observation_space, env.action_space), peer.actor.features_extractor
     extractor.encoder.load_state_dict(agent.policy.encoder.state_dict())

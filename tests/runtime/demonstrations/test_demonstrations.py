@@ -440,7 +440,7 @@ def test_episodes_that_are_one_reused_array_are_refused_and_the_manuals_recorder
         re.search(r"# record.py.*?(?=for env_id)", (ROOT / "docs" / "demonstrations.md").read_text(), re.S)[0], recorder
     )
     for name, callback in [("reused-v0", minari.StepDataCallback), ("copied-v0", recorder["Copies"])]:
-        env = minari.DataCollector(gym.make("toy_envs:Toy-v0"), step_data_callback=callback)
+        env = minari.DataCollector(Toy(), step_data_callback=callback)
         play(env)
         env.create_dataset(name)
     assert "all observations are alike" in refusal(capsys, env_id="toy_envs:Toy-v0", demonstrations="reused-v0")

@@ -226,7 +226,8 @@ def test_a_mask_of_zeros_is_an_error_only_while_the_episode_goes_on(capsys):
     assert "needs the environment to offer a mask" in exits(2, capsys, train, "dqn", action_masks=True)
     with pytest.raises(ValueError, match="action mask is all zeros"):
         train("dqn", **odd("Masks", zeros_at=2), action_masks=True)
-    assert scalars(train("dqn", **odd("Masks", zeros_at=4), action_masks=True))["losses/td_loss"][0][1] < 10
+    guessed = train("dqn", **odd("Masks", zeros_at=4), action_masks=True, allow_missing_final_obs=True)
+    assert scalars(guessed)["losses/td_loss"][0][1] < 10
 
 
 @pytest.mark.parametrize(

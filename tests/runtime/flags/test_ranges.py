@@ -39,6 +39,7 @@ RANGES = [
     ("screen_size", [(1, 4_096)], [(84, 0), (4_097, 84)]),
 ]
 BY_FLAG = {name: values for names, *values in RANGES for name in names.split()}
+BY_FLAG["initial_alpha"] = ([1e-4, 1.0], [0.0, -1.0])
 NARROWER = {
     ("sac_her", "frame_stack"): ([1], [0, 2]),
     ("xqc_continuous", "batch_size"): ([2], [1]),

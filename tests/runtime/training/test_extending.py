@@ -49,7 +49,8 @@ def test_an_extension_has_all_but_the_buffer_and_refills_that_before_it_learns(n
     folder = train(name, **{"gradient_steps": 1} if name in REPLAYING else {})
     kept = {key: array for key, array in arrays_in(folder / "learner.npz").items() if "/rng/" not in key}
     assert any(key.startswith("buffer") for key in kept) == (name in PQN)  # a rollout may be under way
-    assert any(key.endswith(("/step", "/count")) and array == 10 for key, array in kept.items())  # an optimizer's
+    steps = 210 if name == "rainbow" else 10  # with those that fit its first support
+    assert any(key.endswith(("/step", "/count")) and array == steps for key, array in kept.items())  # an optimizer's
 
     seen = watch(monkeypatch, name)
     resume(name, folder, total_timesteps=340)
