@@ -41,10 +41,10 @@ def faults_of(compiled, shapes, static, device):
         return jax.ShapeDtypeStruct(leaf.shape, leaf.dtype, sharding=jax.sharding.SingleDeviceSharding(device))
 
     shapes = [value if index in static else jax.tree.map(on_device, value) for index, value in enumerate(shapes)]
+    if re.search(r"\b(\w+_callback|debug_print)\[", str(compiled.trace(*shapes).jaxpr)):  # lowering one needs a GPU
+        return ["a host callback"]
     with warnings.catch_warnings(action="ignore"):
         lowered = compiled.lower(*shapes)
-    if "callback" in " ".join(re.findall(r"custom_call @(\w+)", lowered.as_text())):
-        return ["a host callback"]
     program, faults = lowered.compile(), []
     lines = program.as_text().splitlines()
     if any(" while(" in line and "known_trip_count" not in line for line in lines):
