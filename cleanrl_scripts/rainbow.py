@@ -87,7 +87,7 @@ class Args(RuntimeFlags):
     double_q: bool = True  # the online network picks the next action, and not the target
     dueling: bool = True  # add a stream for the state's value
     n_step: int = 3  # rewards in a return before it bootstraps
-    cut_returns: bool = True  # a return bootstraps before a random action, whose cost is no lesson
+    cut_returns: bool = True  # end each n-step return before the next random action
     n_atoms: int = 51  # points in the support of the returns
     v_min: float | None = None  # the support's lowest return; by default it follows the returns
     v_max: float | None = None  # its highest, likewise
@@ -255,7 +255,7 @@ class ReplayBuffer:
         self.complete_windows(np.ones(self.args.num_envs, bool))
 
     def cut_windows(self, explored: np.ndarray) -> None:
-        """Before a random action, as Watkins's Q(lambda) does: the policy would not have taken it."""
+        """A random action says nothing of the policy, so returns bootstrap before it."""
         self.ended[(self.added - 1) % self.rows] |= explored
 
     def complete_windows(self, ended: np.ndarray) -> None:

@@ -311,13 +311,14 @@ class Goals:
                     )
 
     def matter(self, observation: np.ndarray, info: Info) -> bool:
-        """Whether the reward differs among the goal that is achieved, the real one and any other."""
+        """Whether the reward depends on the desired goal."""
         space = deepcopy(self.spaces[1])
         space.seed(0)
         others = [space.sample().ravel() for _ in range(8)]
         desired = np.array([observation[self.achieved], observation[self.desired], *others])
         achieved = np.tile(desired[0], (len(desired), 1))
-        return np.ptp(self.compute("compute_reward", (achieved, desired), [info] * len(desired))) > 0
+        rewards = self.compute("compute_reward", (achieved, desired), [info] * len(desired))
+        return rewards.min() < rewards.max()
 
     def nudged(self, name: str, before: np.ndarray, after: np.ndarray, info: Info) -> np.ndarray:
         """A step may have changed the goal, and rounding to float32 may have crossed a threshold."""
@@ -340,7 +341,7 @@ def check_first_step(args: Args, envs: VectorEnv) -> None:
     infos = split_info(args, info, ended)
     goals.check(transitions, infos, skipped=ended)
     if args.check_relabelling and args.relabel_share and not goals.matter(shown[0], infos[0]):
-        problem = "compute_reward gives one reward whatever the goal, so relabelling changes nothing"
+        problem = "compute_reward ignores its goals, so relabelling changes nothing"
         advice = "compute it from its two goals, and not from a distance in info"
         raise ValueError(f"--check-relabelling: {problem}; {advice}")
 

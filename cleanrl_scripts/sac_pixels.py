@@ -74,7 +74,7 @@ class Args(RuntimeFlags):
     total_timesteps: int = 1_000_000  # steps to train for
     channels: tuple[int, ...] = (32, 32, 32, 32)  # of each convolution
     image_features: int = 50  # how many the actor, and the critics, draw from the convolutions
-    scale_vector: bool = True  # divide each number beside the images by its largest size, if above 1
+    scale_vector: bool = True  # scale the vector's numbers by their largest size, if above 1
     random_shift: float = 0.05  # the largest shift of a training image, as a share of its side
     hidden_sizes: tuple[int, ...] = (256, 256)  # units in each hidden layer of actor and critics
     policy_lr: float = 3e-4  # Adam's step size for the actor

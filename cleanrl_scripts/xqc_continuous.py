@@ -534,7 +534,8 @@ def train(args: Args, envs: VectorEnv, agent: Agent, buffer: ReplayBuffer, run: 
         buffer.add(Batch(observations, actions, rewards, next_observations, terminated), run.idle)
         agent.reward_scaler.see(rewards, ended, run.idle, agent.gamma)
         if args.fit_support:
-            agent.reward_scaler.fit(rewards[~run.idle], terminated[~run.idle], agent.gamma, args.v_max)
+            real = ~run.idle
+            agent.reward_scaler.fit(rewards[real], terminated[real], agent.gamma, args.v_max)
         run.charts["charts/reward_scale"] = agent.reward_scaler.scale()
         observations = shown
 
