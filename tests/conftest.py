@@ -13,6 +13,7 @@ ON_GPU = os.environ.get("TEST_ON_GPU") == "1"
 if ON_GPU:  # TF32 keeps three digits, which is too few to compare torch with JAX
     os.environ.update(XLA_PYTHON_CLIENT_PREALLOCATE="false", JAX_DEFAULT_MATMUL_PRECISION="highest")
     os.environ.update(NVIDIA_TF32_OVERRIDE="0")
+    os.environ.update(PJRT_GPU_ENABLE_ASYNC_DISPATCH="1")  # as in a run; here JAX starts before the runtime
 else:
     os.environ.update(CUDA_VISIBLE_DEVICES="", JAX_PLATFORMS="cpu")
 os.environ.update(OMP_NUM_THREADS="1")

@@ -35,7 +35,8 @@ def on_gpu(agent):
     """For each of the agent's weights, whether it is on the GPU."""
     if hasattr(agent, "state"):
         return {leaf.device.platform == "gpu" for leaf in jax.tree.leaves(agent.state)}
-    modules = [part for part in vars(agent).values() if isinstance(part, torch.nn.Module)]
+    parts = [part for name, part in vars(agent).items() if name != "reward_scaler"]  # XQC updates that one in NumPy
+    modules = [part for part in parts if isinstance(part, torch.nn.Module)]
     return {tensor.is_cuda for module in modules for tensor in module.state_dict().values()}
 
 

@@ -32,6 +32,7 @@ class Jax:
 
     def __init__(self) -> None:
         os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # so that several programs can share a GPU
+        os.environ.setdefault("PJRT_GPU_ENABLE_ASYNC_DISPATCH", "1")  # the loop goes on while a thread launches kernels
 
     def set_up(self, args: Flags, one_thread: bool, stack: ExitStack) -> str:
         if one_thread and not (args.cuda and shutil.which("nvidia-smi")):
