@@ -14,10 +14,12 @@ from .study import Arm, Study, mean_and_std, run_recipe
 
 ATARI_57 = atari_ids.RANDOM_AND_HUMAN
 
-# From CleanRL's documentation: 1 environment, 3 seeds, and the v4 MuJoCo tasks.
+# From CleanRL, with 1 environment and 3 seeds, and on the v4 MuJoCo tasks. Our score is a mean over the last tenth of a
+# run. So for Breakout, these are the level of CleanRL's plot and the final scores in its pull request 370. The table in
+# its documentation, which has the other tasks, names no averaging window, and gives Breakout up to 378.
 CLEANRL = {
-    "dqn_atari": {"Pong-v5": "20.25 ± 0.41", "Breakout-v5": "366.9 ± 39.9", "BeamRider-v5": "6673 ± 1434"},
-    "dqn_atari_jax": {"Pong-v5": "20.43 ± 0.34", "Breakout-v5": "377.8 ± 34.9", "BeamRider-v5": "5938 ± 956"},
+    "dqn_atari": {"Pong-v5": "20.25 ± 0.41", "Breakout-v5": "about 355", "BeamRider-v5": "6673 ± 1434"},
+    "dqn_atari_jax": {"Pong-v5": "20.43 ± 0.34", "Breakout-v5": "355 to 366", "BeamRider-v5": "5938 ± 956"},
     "sac_continuous": {"HalfCheetah-v5": "9635 ± 1424", "Walker2d-v5": "3591 ± 911", "Hopper-v5": "2310 ± 343"},
 }
 
