@@ -3,7 +3,8 @@
 The modules here are the commands:
 
     for users        sweep, rlops, compare, tune, export, sb3
-    for maintainers  speed, scaling, emulator, memory, syncs, scale (timings); simulate, planted (checks of the verdict)
+    for maintainers  speed, scaling, emulator, memory, syncs, scale, race (timings);
+                     simulate, planted (checks of the verdict)
 
 Each parses flags and calls a function in one of these folders, and a folder imports only from those above it:
 
@@ -15,6 +16,7 @@ Each parses flags and calls a function in one of these folders, and a folder imp
     tuning     hyperparameter search
     baselines  Stable-Baselines3 and SBX, from our flags
     timing     speed, memory, device syncs
+    racing     the time to a target return, for our agents and SBX's
     recipes    one for each table of results
 """
 

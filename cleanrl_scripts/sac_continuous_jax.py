@@ -73,12 +73,15 @@ class Args(RuntimeFlags):
     policy_lr: float = 3e-4  # learning rate of the actor
     q_lr: float = 1e-3  # learning rate of the critics and the entropy coefficient
     gamma: float = 0.99  # discount factor
+    n_step: int = 1  # number of steps in an n-step return
+    reward_scale: float = 1.0  # the critics learn rewards multiplied by this
     buffer_size: int = 1_000_000  # replay buffer size, in total over all environments
     batch_size: int = 256  # transitions sampled for each gradient step
     learning_starts: int = 5_000  # steps of random actions before the first update
     train_frequency: int = 1  # train once every this many environment steps
     gradient_steps: int = 1  # gradient steps to take every --train-frequency steps
     policy_frequency: int = 2  # after every k-th critic update, make k actor updates
+    policy_steps: int | None = None  # make this many actor updates instead of k
     target_network_frequency: int = 1  # critic updates between target network updates
     tau: float = 0.005  # soft update coefficient of the target critics; 1 is a hard update
     alpha: float = 0.2  # the entropy coefficient (temperature), used with --no-autotune
@@ -132,21 +135,43 @@ def to_env_actions(actions: np.ndarray, space: Box) -> np.ndarray:
     return scaled.astype(space.dtype).clip(space.low, space.high)  # rounding can land just outside
 
 
+def n_step_return(
+    rewards: np.ndarray,
+    terminated: np.ndarray,
+    ended: np.ndarray,
+    gamma: float,
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Discounted sums, bootstrap discounts and lengths of (batch, n) windows.
+
+    rewards  r0  r1  r2 | r3  r4     with n = 3, and an episode that stops after r2:
+    from r0  [----------]            r0 + gamma r1 + gamma^2 r2
+    from r1      [------]            r1 + gamma r2, bootstrapped with gamma^2 unless it terminated
+    """
+    stops = terminated | ended
+    earlier_stops = stops.cumsum(1) - stops
+    inside = earlier_stops == 0
+    lengths = inside.sum(1)
+    returns = (inside * rewards) @ gamma ** np.arange(rewards.shape[1])
+    discounts = gamma**lengths * ~(inside & terminated).any(1)
+    return returns.astype(np.float32), discounts.astype(np.float32), lengths
+
+
 Array = TypeVar("Array", np.ndarray, jax.Array)
 
 
 class Batch(NamedTuple, Generic[Array]):
     observations: Array  # (batch, features)
     actions: Array  # (batch, action size), in [-1, 1]
-    rewards: Array
-    next_observations: Array
-    terminated: Array  # false after a truncation, which still bootstraps
+    returns: Array  # of up to n rewards
+    next_observations: Array  # after those rewards
+    discounts: Array  # on the value of next_observations; 0 only after a termination
 
 
 class ReplayBuffer:
-    """A ring of transitions with one column for each environment."""
+    """A ring of transitions with one column for each environment, sampled as n-step windows."""
 
     def __init__(self, args: Args, observation_space: Box, action_space: Box) -> None:
+        self.args = args
         self.rows = args.buffer_size // args.num_envs
         self.added = 0
         shape = (self.rows, args.num_envs)
@@ -155,18 +180,33 @@ class ReplayBuffer:
         self.rewards = np.zeros(shape, np.float32)
         self.next_observations = np.zeros(shape + observation_space.shape, np.float32)
         self.terminated = np.zeros(shape, bool)
+        self.ended = np.zeros(shape, bool)  # no window runs on into the next row
         self.idle = np.zeros(shape, bool)  # no transition: the simulator spent the step on a reset
 
-    def add(self, transitions: Batch[np.ndarray], idle: np.ndarray | bool = False) -> None:
+    def add(
+        self,
+        observations: np.ndarray,
+        actions: np.ndarray,
+        rewards: np.ndarray,
+        next_observations: np.ndarray,
+        terminated: np.ndarray,
+        ended: np.ndarray,
+        idle: np.ndarray | bool = False,
+    ) -> None:
         """Store one transition of each environment."""
         row = self.added % self.rows
-        self.observations[row] = transitions.observations
-        self.actions[row] = transitions.actions
-        self.rewards[row] = transitions.rewards
-        self.next_observations[row] = transitions.next_observations
-        self.terminated[row] = transitions.terminated
+        self.observations[row] = observations
+        self.actions[row] = actions
+        self.rewards[row] = rewards
+        self.next_observations[row] = next_observations
+        self.terminated[row] = terminated
+        self.ended[row] = ended
         self.idle[row] = idle
         self.added += 1
+
+    def truncate_episodes(self) -> None:
+        """After a resume the simulators start afresh, so the episodes in flight are over."""
+        self.ended[(self.added - 1) % self.rows] = True
 
     def sample(self, batch_size: int, rng: np.random.Generator) -> Batch[np.ndarray]:
         num_envs = self.rewards.shape[1]
@@ -176,12 +216,22 @@ class ReplayBuffer:
             missed = self.idle.take(slots)
             slots[missed] = rng.integers(stored, size=missed.sum())
         rows, envs = np.divmod(slots, num_envs)
+        window_rows = (rows[:, None] + np.arange(self.args.n_step)) % self.rows  # (batch, n)
+        window = (window_rows, envs[:, None])
+        is_newest = window_rows == (self.added - 1) % self.rows  # the next row is the oldest
+        returns, discounts, lengths = n_step_return(
+            self.rewards[window],
+            self.terminated[window],
+            self.ended[window] | is_newest,
+            self.args.gamma,
+        )
+        last_rows = (rows + lengths - 1) % self.rows
         return Batch(
             self.observations[rows, envs],
             self.actions[rows, envs],
-            self.rewards[rows, envs],
-            self.next_observations[rows, envs],
-            self.terminated[rows, envs],
+            returns,
+            self.next_observations[last_rows, envs],
+            discounts,
         )
 
 
@@ -265,13 +315,14 @@ def critic_loss(
 ) -> tuple[jax.Array, Metrics]:
     """The sum of the critics' squared errors, and what to log.
 
-    The target is r + gamma * (min Q_target(s', a') - alpha * log pi(a'|s')).
+    The target is r + gamma * (min Q_target(s', a') - alpha * log pi(a'|s')). With --n-step, r is
+    the discounted sum of n rewards, s' comes after them, and gamma is raised to the power n.
     """
     mean, log_std = agent.gaussian(state.policy, batch.next_observations)
     next_actions, next_log_probs = squashed_gaussian(mean, log_std, noise)
     next_q_values = agent.q_values(state.targets, batch.next_observations, next_actions)
     next_values = next_q_values.min(0) - agent.alpha(state) * next_log_probs
-    targets = batch.rewards + agent.args.gamma * ~batch.terminated * next_values
+    targets = agent.args.reward_scale * batch.returns + batch.discounts * next_values
     q_values = agent.q_values(critics, batch.observations, batch.actions)
     losses = ((q_values - targets) ** 2).mean(1)
     return losses.sum(), {
@@ -393,7 +444,7 @@ class Agent:
         return key, jnp.tanh(mean + jnp.exp(log_std) * noise)
 
     def update_critics(self, state: State, batch: Batch[jax.Array]) -> tuple[State, Metrics]:
-        key, noise = self.noise(state.key, len(batch.rewards))
+        key, noise = self.noise(state.key, len(batch.returns))
         differentiate = jax.grad(critic_loss, has_aux=True)
         gradients, metrics = differentiate(state.critics, self, state, batch, noise)
         critics, adam = descend(self.args.q_lr, state.critics, gradients, state.critic_optimizer)
@@ -463,10 +514,10 @@ def explore(args: Args, agent: Agent, observations: np.ndarray, run: "Run") -> n
 
 
 def learn(args: Args, agent: Agent, buffer: ReplayBuffer, due: Schedule, run: "Run") -> None:
-    """Make the updates that are due. For speed, one call makes many repeats of a short pattern."""
+    """Make the updates that are due. For speed, one call makes several repeats of a pattern."""
     period = math.lcm(args.policy_frequency, args.target_network_frequency)
-    while period <= 4 and len(due) >= 2 * period:
-        count = period * min(len(due) // period, 256 // period)  # all their batches take memory
+    count = 8 - 8 % period  # always the same, since each count is compiled anew
+    while period <= 4 and len(due) >= count:
         batches = buffer.sample(count * args.batch_size, run.rng)
         run.losses |= agent.update_many(batches, due[:period])
         due = due[count:]
@@ -479,6 +530,8 @@ def train(args: Args, envs: VectorEnv, agent: Agent, buffer: ReplayBuffer, run: 
     action_space = cast(Box, envs.single_action_space)
     # Environment i adds i to this seed. With --seed itself, runs would share environments.
     observations, _ = envs.reset(seed=int(run.rng.integers(2**30)))
+    buffer.truncate_episodes()
+    policy_steps = args.policy_steps or args.policy_frequency
     while run.continues():
         actions = explore(args, agent, observations, run)
         env_actions = to_env_actions(actions, action_space)
@@ -488,7 +541,7 @@ def train(args: Args, envs: VectorEnv, agent: Agent, buffer: ReplayBuffer, run: 
         for index in ended.nonzero()[0]:  # these already show their next episode
             next_observations[index] = info["final_obs"][index]
         steps = run.advance(rewards, ended, observations, next_observations)
-        buffer.add(Batch(observations, actions, rewards, next_observations, terminated), run.idle)
+        buffer.add(observations, actions, rewards, next_observations, terminated, ended, run.idle)
         observations = shown
 
         due = []
@@ -498,7 +551,7 @@ def train(args: Args, envs: VectorEnv, agent: Agent, buffer: ReplayBuffer, run: 
             for _ in range(args.gradient_steps):
                 run.updates += 1
                 delayed = run.updates % args.policy_frequency == 0
-                actor_steps = args.policy_frequency if delayed else 0
+                actor_steps = policy_steps if delayed else 0
                 sync = run.updates % args.target_network_frequency == 0
                 due.append((actor_steps, sync))
                 run.target_updates += sync
@@ -521,10 +574,14 @@ def declare() -> "Declaration":
             "update_many.observations",
             "update_many.next_observations",
         ],
+        "demonstrate": lambda buffer, step: buffer.add(*step[:6]),
         "ranges": {
+            "n_step": (1, 1024),
+            "reward_scale": (1e-30, math.inf),
             "policy_lr": (0, math.inf),
             "q_lr": (0, math.inf),
             "policy_frequency": (1, 1024),
+            "policy_steps": (1, 1024),
             "alpha": (0, math.inf),
         },
     }

@@ -40,7 +40,7 @@ def _ask(launcher: tuple[str, ...], folder: str, variables: tuple[tuple[str, str
     found: dict[str, str] = {}
     for name, following in re.findall(r"--([\w.-]*\w)(?: ([^\s-]\S*))?", reply.stdout.decode(errors="replace")):
         found.setdefault(name.replace("_", "-"), following)
-    return found if reply.returncode == 0 and "env-id" in found else {}
+    return found if reply.returncode == 0 and found.keys() >= {"env-id", "seed"} else {}
 
 
 def check_flags(command: Command, varied: Iterable[str]) -> None:

@@ -53,6 +53,7 @@ class Arm(NamedTuple):
     edit: tuple[str, str] | None = None  # run a copy in which the first text is replaced by the second
     uses: tuple[str, ...] = ()  # other modules that it depends on; without any, it runs from a copy
     start_seed: int = 1
+    trial: str = ""  # its flags for --trial, if it does not take a script's
 
 
 def source(module: str) -> Path:
@@ -128,7 +129,9 @@ class Study:
 
     def command(self, arm: Arm, env_id: str) -> Command:
         flags = shlex.split(arm.flags[env_id])
-        if self.options.trial:
+        if self.options.trial and arm.trial:
+            flags += shlex.split(arm.trial)
+        elif self.options.trial:
             budget = ROLLOUT_TRIAL_FLAGS if "pqn" in arm.module else TRIAL_FLAGS
             flags += shlex.split(trial_flags(env_id, budget)) + ["--eval-frequency", "200"] * (
                 "--eval-frequency" in flags

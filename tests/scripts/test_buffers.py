@@ -12,6 +12,7 @@ from harness import (
     RAINBOW,
     REPLAYING,
     REPLAYING_ATARI,
+    SAC,
     each,
     script,
     spy,
@@ -24,6 +25,7 @@ from cleanrl_scripts.runtime.frame_storage.choose_storage import frame_options
 
 # sac_her.py and sac_pixels.py have buffers of other kinds, which their own tests hold to naive twins.
 BUFFERS = [name for name in REPLAYING if name not in ("sac_her", "sac_pixels")]
+N_STEP = RAINBOW + SAC
 
 
 def on_host(array):
@@ -61,7 +63,7 @@ class World:
             transitions[-1]["ended"] = True
         self.observations = np.stack([self.draw() for _ in range(self.num_envs)])
         self.idle = np.zeros(self.num_envs, bool)
-        if self.name in RAINBOW:
+        if self.name in N_STEP:
             self.buffer.truncate_episodes()
         if self.pixel:
             self.buffer.begin_episodes(np.arange(self.num_envs), self.observations)
@@ -81,12 +83,12 @@ class World:
             slot = self.slots_used[env] - self.pixel
             transitions.append(values | {"terminated": terminated[env], "ended": ended[env], "slot": slot})
             transitions[-1]["idle"] = idle[env]
+        actions = actions[:, None] if self.name in CONTINUOUS else actions
         if self.pixel:
             self.buffer.add(self.module.Step(actions, shown, following, None, rewards, terminated, ended), idle)
-        elif self.name in RAINBOW:
+        elif self.name in N_STEP:
             self.buffer.add(self.observations, actions, rewards, following, terminated, ended, idle)
         else:
-            actions = actions[:, None] if self.name in CONTINUOUS else actions
             self.buffer.add(self.module.Batch(self.observations, actions, rewards, following, terminated), idle)
         self.slots_used += 1 + ended * self.pixel  # in a ring of frames, an idle step takes one for its first frame
         self.observations, self.idle = shown, ended & self.late
@@ -101,7 +103,8 @@ class World:
                 if first["idle"]:
                     continue
                 window = transitions[index : index + self.n_step]
-                if len(window) < self.n_step and not any(transition["ended"] for transition in window):
+                is_open = len(window) < self.n_step and not any(transition["ended"] for transition in window)
+                if is_open and self.name in RAINBOW:  # SAC bootstraps from the newest observation instead
                     continue
                 total, discount = 0.0, 1.0
                 for last in window:
@@ -114,11 +117,12 @@ class World:
 
     def sample(self, size):
         """A list of (action, (observation, return, next observation, discount))."""
-        if self.name in RAINBOW:
-            batch = self.buffer.sample(size, 0.4, self.rng)[1]
+        batch = (
+            self.buffer.sample(size, 0.4, self.rng)[1] if self.name in RAINBOW else self.buffer.sample(size, self.rng)
+        )
+        if self.name in N_STEP:
             columns = batch.observations, batch.returns, batch.next_observations, batch.discounts
         else:
-            batch = self.buffer.sample(size, self.rng)
             columns = batch.observations, batch.rewards, batch.next_observations, self.args.gamma * ~batch.terminated
         columns = map(on_host, columns)
         return list(zip(batch.actions.ravel().astype(int).tolist(), zip(*columns, strict=True), strict=True))
@@ -146,7 +150,7 @@ def test_they_do_where_the_simulator_spends_steps_on_resets(name, seed):
 def compare_with_a_naive_buffer(name, seed, place=None, late=False):
     rng = np.random.default_rng(seed)
     num_envs, n_step, stack = [1, 3, 5][seed % 3], [3, 1, 5, 2, 3, 4][seed], [4, 1, 3, 4, 2, 4][seed]
-    flags = {"gamma": 0.5} | ({"n_step": n_step} if name in RAINBOW else {})
+    flags = {"gamma": 0.5} | ({"n_step": n_step} if name in N_STEP else {})
     flags |= {"stack": stack, "frame": (2, 3, 3) if seed % 2 else (2, 3)} if name in PIXEL else {}
     smallest = (stack + 2 * n_step + 1 if name in RAINBOW else stack + 2) if name in PIXEL else n_step
     world = World(name, rng, num_envs, rows=smallest if seed < 3 else 23, place=place, late=late, **flags)
@@ -169,7 +173,7 @@ def compare_with_a_naive_buffer(name, seed, place=None, late=False):
             assert max(counts.values()) < 2.2 * 2000 / len(expected)
 
 
-@each(RAINBOW)
+@each(N_STEP)
 @pytest.mark.parametrize(
     ("terminates", "discounts"), [(False, [1 / 8, 1 / 8, 1 / 8, 1 / 4, 1 / 2]), (True, [1 / 8, 1 / 8, 0, 0, 0])]
 )

@@ -9,7 +9,7 @@ import pytest
 import stable_baselines3 as sb3
 import torch
 from gymnasium.spaces import Box, Discrete
-from harness import SAC, TD3, each, edited, policy_env, record, scalars, script, spy, tiny_args, train
+from harness import SAC, TD3, each, edited, policy_env, record, resume, scalars, script, spy, tiny_args, train
 from stable_baselines3.common.logger import Logger
 from stable_baselines3.common.type_aliases import ReplayBufferSamples
 from toy_envs import make_space
@@ -17,12 +17,16 @@ from toy_envs import make_space
 from cleanrl_scripts.runtime.storage.save_state import Snapshot
 
 
-def random_batch(features, action_size, size=16):
+def random_batch(features, action_size, size=16, name="sac_continuous"):
+    """SAC's has a gamma of 0.9."""
     rng = np.random.default_rng(0)
     observations, following = rng.normal(size=(2, size, features)).astype(np.float32)
     actions, noise = rng.uniform(-1, 1, (size, action_size)), rng.normal(size=(size, action_size))
     rewards, terminated = rng.normal(size=size).astype(np.float32), rng.random(size) < 0.3
-    batch = script("sac_continuous").Batch(observations, actions.astype(np.float32), rewards, following, terminated)
+    last = terminated if name in TD3 else np.float32(0.9) * ~terminated
+    batch = script("sac_continuous" if name in SAC else name).Batch(
+        observations, actions.astype(np.float32), rewards, following, last
+    )
     return batch, noise.astype(np.float32)
 
 
@@ -76,7 +80,7 @@ def test_torch_losses_draw_no_noise_and_take_no_number_that_changes(name, flags,
     args = tiny_args(name, cuda=False, **flags)
     agent = script(name).Agent(args, Box(-9, 9, (5,)), Box(-1, 1, (3,)), compile_loss=compile_loss)
     for _ in range(2):
-        metrics = agent.update(random_batch(5, 3)[0], *asked)
+        metrics = agent.update(random_batch(5, 3, name=name)[0], *asked)
         assert all(isinstance(value, torch.Tensor) and not value.requires_grad for value in metrics.values())
     assert len(constants) == count
 
@@ -88,7 +92,7 @@ def test_a_batch_norms_statistics_reach_the_targets_only_at_a_sync(name, asked, 
     agent = module.Agent(module.Args(hidden_sizes=(8,)), Box(-9, 9, (5,)), Box(-1, 1, (3,)))
     networks = module.declare()["networks"].items()
     pairs = [(getattr(agent, online), getattr(agent, target)) for online, target in networks if target]
-    batch = random_batch(5, 3)[0]
+    batch = random_batch(5, 3, name=name)[0]
     agent.act(batch.observations)
     agent.update(batch, *asked)
     for network, target in pairs:
@@ -118,7 +122,7 @@ def test_log_probability_by_hand_and_when_saturated(name):
 @pytest.mark.parametrize("autotune", [True, False])
 def test_an_update_agrees_between_torch_and_jax(autotune):
     torch.manual_seed(0)
-    flags = {"autotune": autotune, "tau": 0.3, "gamma": 0.9}
+    flags = {"autotune": autotune, "tau": 0.3, "reward_scale": 0.4}
     ours, twin = (script(name).Agent(tiny_args(name, **flags), Box(-9, 9, (5,)), Box(-1, 1, (3,))) for name in SAC)
     batch, noise = random_batch(5, 3)
     ours.noise, twin.noise = lambda rows: torch.tensor(noise).to(ours.device), lambda key, rows: (key, noise)
@@ -147,11 +151,11 @@ def test_an_update_agrees_between_torch_and_jax(autotune):
 
 
 @pytest.mark.cpu
-def test_the_losses_agree_with_stable_baselines3(monkeypatch):
+@pytest.mark.parametrize("reward_scale", [1, 0.1])
+def test_the_losses_agree_with_stable_baselines3(reward_scale, monkeypatch):
     env = gym.make("toy_envs:Toy-v0", action="six")
-    ours = script("sac_continuous").Agent(
-        tiny_args("sac_continuous", gamma=0.9), env.observation_space, env.action_space
-    )
+    args = tiny_args("sac_continuous", reward_scale=reward_scale)
+    ours = script("sac_continuous").Agent(args, env.observation_space, env.action_space)
     oracle = sb3.SAC("MlpPolicy", env, 1e-3, 10, gamma=0.9, ent_coef="auto_0.5", policy_kwargs={"net_arch": [16, 16]})
     oracle.set_logger(Logger(None, []))
     ours.temperature["log_alpha"].data.fill_(math.log(0.5))
@@ -166,8 +170,10 @@ def test_the_losses_agree_with_stable_baselines3(monkeypatch):
             for twins, layer in zip(mine.twins[::2], network[::2], strict=True):
                 layer.load_state_dict({"weight": twins.weight[index].T, "bias": twins.bias[index, 0]})
     batch, noise = random_batch(2, 6)
-    observations, actions, rewards, following, terminated = map(torch.tensor, batch)
-    samples = ReplayBufferSamples(observations, actions, following, terminated[:, None] * 1.0, rewards[:, None])
+    observations, actions, rewards, following, discounts = map(torch.tensor, batch)
+    samples = ReplayBufferSamples(
+        observations, actions, following, (discounts == 0)[:, None] * 1.0, reward_scale * rewards[:, None]
+    )
     monkeypatch.setattr(oracle.replay_buffer, "sample", lambda *_, **__: samples)
     monkeypatch.setattr(torch.distributions.Normal, "rsample", lambda self: self.loc + self.scale * torch.tensor(noise))
     ours.noise = lambda rows: torch.tensor(noise)
@@ -176,6 +182,32 @@ def test_the_losses_agree_with_stable_baselines3(monkeypatch):
     metrics, expected = ours.update(batch, actor_steps=1, sync=False), oracle.logger.name_to_value
     for mine, theirs in [("qf", "critic"), ("actor", "actor"), ("alpha", "ent_coef")]:
         assert float(metrics[f"{mine}_loss"]) == pytest.approx(expected[f"train/{theirs}_loss"], rel=1e-3)
+
+
+@each(SAC)
+def test_the_actor_makes_its_number_of_steps(name, monkeypatch, cwd):
+    calls = spy(monkeypatch, script(name), "train")
+    folder = train(name, policy_frequency=5, policy_steps=3)
+    arrays = Snapshot(script(name).runtime.algorithm(), {"agent": calls[0][2]}).arrays
+    assert record(folder)["updates"] == 10
+    assert arrays["agent/actor_optimizer/0/" + ("count" if "jax" in name else "step")] == 6
+
+
+@each(SAC)
+def test_a_run_keeps_the_reward_scale_of_the_critics_that_it_starts_from(name, cwd):
+    source = str(train(name, reward_scale=0.1))
+    assert record(train(name, init_from=source))["config"]["reward_scale"] == 0.1
+
+
+@each(SAC)
+def test_no_n_step_return_runs_across_a_resume(name, monkeypatch, cwd):
+    folder = train(name, {"lengths": [1000]}, n_step=3, gamma=0.5, keep_checkpoint=True, eval_episodes=0)
+    calls = spy(monkeypatch, script(name), "train")
+    resume(name, folder, total_timesteps=240)
+    batch = calls[0][3].sample(5000, np.random.default_rng(0))
+    first, last = batch.observations[:, -1], batch.next_observations[:, -1]  # the steps since the episode began
+    assert set(zip(first, last, strict=True)) == {(step, min(step + 3, end)) for end in (50, 10) for step in range(end)}
+    assert np.array_equal(batch.discounts, 0.5 ** (last - first))
 
 
 @each(SAC + TD3)

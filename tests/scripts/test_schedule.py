@@ -51,7 +51,8 @@ def test_updates_and_syncs_come_in_the_same_order_for_any_num_envs(name, monkeyp
 @pytest.mark.cpu
 @pytest.mark.slow
 def test_one_call_for_many_updates_equals_one_for_each(monkeypatch):
-    name, flags = "sac_continuous_jax", {"num_envs": 50, "tau": 0.3, "normalize_observations": True, "eval_episodes": 0}
+    name, flags = "sac_continuous_jax", {"num_envs": 90, "tau": 0.3, "normalize_observations": True, "eval_episodes": 0}
+    flags |= {"learning_starts": 90, "total_timesteps": 270}  # two vector steps of 9 updates
     calls, many = spy(monkeypatch, script(name), "train"), spy(monkeypatch, script(name).Agent, "update_many")
     together = train(name, **flags)
     assert [pattern for *_, pattern in many] == [[(0, False), (2, True)], [(2, True), (0, False)]]
@@ -67,6 +68,14 @@ def test_one_call_for_many_updates_equals_one_for_each(monkeypatch):
         np.testing.assert_allclose(ours, theirs, rtol=1e-5, atol=1e-7)
     for tag in (tag for tag in scalars(apart) if "losses/" in tag):
         np.testing.assert_allclose(scalars(together)[tag], scalars(apart)[tag], rtol=1e-5)
+
+
+def test_sacs_calls_have_one_size_however_many_updates_are_due(monkeypatch):
+    name = "sac_continuous_jax"
+    trace_learner(name, monkeypatch)
+    many = spy(monkeypatch, script(name).Agent, "update_many")
+    train(name, num_envs=137, total_timesteps=2000, train_frequency=7, eval_episodes=0)
+    assert {len(batches.returns) for _, batches, _ in many} == {8 * 8}
 
 
 @pytest.mark.cpu

@@ -23,6 +23,7 @@ TRAITS = {
     "goals": lambda name: name == "sac_her",
     "memory": lambda name: name == "pqn_recurrent",
     "normalised": lambda name: name == "xqc_continuous",
+    "n-step": lambda name: name.startswith("sac_continuous"),
 }
 # A definition is the same in all scripts that have it, except as far as these traits of theirs differ.
 VARIES_BY = {
@@ -36,7 +37,8 @@ VARIES_BY = {
     "learn": "algorithm memory",
     "td_target MaskedNetwork squashed_gaussian descend": "framework",
     "Actor Critics": "framework view normalised",
-    "make_actor critic_loss actor_loss alpha_loss": "algorithm framework",
+    "make_actor actor_loss alpha_loss": "algorithm framework",
+    "critic_loss": "algorithm framework n-step",
     "epsilon_at": "replay",
 }
 DISTRIBUTIONS = {"PIL": "pillow", "ale_py": "ale-py", "pydantic_core": "pydantic", "google_crc32c": "google-crc32c"}

@@ -269,7 +269,7 @@ def trace_learner(name, monkeypatch):
         return (script(name).torch.ones(8), {}) if name in RAINBOW else {}
 
     def update_many(agent, batches, pattern):
-        repeats = len(batches.rewards) // agent.args.batch_size // len(pattern)
+        repeats = len(batches.returns) // agent.args.batch_size // len(pattern)
         calls.extend([("update", *entry) for entry in pattern] * repeats)
         return {}
 

@@ -24,11 +24,15 @@ def is_path(preset: str) -> bool:
     return not re.fullmatch(r"[\w-]+", preset)
 
 
-def find_preset(preset: str, script: str, env_id: str) -> Path:
+def folder_of(script: str) -> Path:
     """Twins share their presets."""
+    return PRESETS / script.removesuffix("_jax")
+
+
+def find_preset(preset: str, script: str, env_id: str) -> Path:
     if is_path(preset):
         return Path(preset).expanduser()
-    folder = PRESETS / script.removesuffix("_jax")
+    folder = folder_of(script)
     ours = {path.stem: path for path in sorted(folder.glob("*.toml"))}
     tuned = {path.stem: path for path in sorted(folder.glob("tuned/*.toml"))}
     if preset == "tuned" and tuned:

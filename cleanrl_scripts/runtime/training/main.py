@@ -113,7 +113,7 @@ def check_environment(job: Job, stack: ExitStack) -> tuple[EnvFactory, EnvReport
     args, factory = job.args, EnvFactory(job.algorithm)
     if not args.resume:
         refuse_lost_edits(factory, args)
-    if factory.is_simulated(args):
+    if factory.is_simulated(args) and args.vectorize != "envpool":  # which is checked on a few environments
         factory = replace(factory, simulator=stack.enter_context(closing(make_simulator(args))))
     return factory, check_env(factory, args, job.chosen, try_video)
 

@@ -53,7 +53,8 @@ def with_home(args: Flags) -> Flags:
 def with_source_flags(algorithm: Algorithm, args: Flags, given: Collection[str], source: StoredFile) -> Flags:
     """The source's weights fit only inputs like its own, and the script may start differently from good weights."""
     defaults = {**algorithm.warm_start(args), "action_masks": source.args.action_masks}
-    defaults |= {name: value for name, value in vars(source.args).items() if name in ("scale_images", "scale_vector")}
+    scales = ("scale_images", "scale_vector", "reward_scale")
+    defaults |= {name: value for name, value in vars(source.args).items() if name in scales}
     changes = {name: value for name, value in defaults.items() if name not in given and is_implied(args, name)}
     if not algorithm.images:
         if args.normalize_observations and not source.args.normalize_observations:

@@ -27,6 +27,7 @@ from ..storage.model_files import read_model
 from ..storage.run_folder import create_folder, lock_folder
 from .init_from import start_from
 from .make_buffer import make_buffer
+from .num_envs_advice import advise_on_num_envs
 from .periodic_evaluation import PeriodicEvaluation
 from .resolve_flags import Job
 from .resume import resume_run
@@ -117,8 +118,5 @@ def build(job: Job, factory: EnvFactory, report: EnvReport, device: str, stack: 
         demonstrations.keep(run.folder)
     masks = ", action masks" if args.action_masks else ""
     say(f"device {device}, observations {shapes_of(spaces[0])}{masks}, buffer {as_size(size)}")
-    steps_each = args.total_timesteps // args.num_envs
-    if args.num_envs > 1 and steps_each < report.step_limit:
-        problem = f"each environment takes {steps_each:,} steps, and an episode may take {report.step_limit:,}"
-        say(f"note: {problem}, so few may end in training; judge this run by its evaluation")
+    advise_on_num_envs(algorithm, args, report.step_limit)
     return Training(job, report, factory, run, envs, evaluations, demonstrations)

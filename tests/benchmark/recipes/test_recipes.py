@@ -1,17 +1,19 @@
 """The recipes launch valid commands, and their tables follow from the runs."""
 
 import argparse
+import importlib
 import shlex
 from pathlib import Path
 
 import numpy as np
 import pytest
 from harness import loaded, record, script, tiny_flags
-from made_up_runs import ROOT, add_group, call
+from made_up_runs import ROOT, add_group, add_run, call
 
 from benchmark.recipes import (
     breakout,
     classic,
+    fast,
     full_length,
     her,
     pixels,
@@ -134,6 +136,33 @@ def test_the_classic_table_has_training_and_evaluation_returns():
         add_arm("classic-c51", *classic.PARTS["c51"], env_id=env_id, scores=[1, 2, 3, 4, 5], eval_returns=[10, 20])
     row = table_rows(call(classic.main, "--part", "c51", "--no-training"))[2]
     assert row == ["CartPole-v1", "3.0 ± 1.4", "1, 2, 3, 4, 5", "481 ± 21", "15.0 ± 0.0", "15, 15, 15, 15, 15"]
+
+
+def test_the_race_counts_a_run_that_never_arrives_and_meets_the_better_peer_of_each_task():
+    never = None
+    seconds = {
+        "fast": [[40, 50, 60, never, never], [100] * 5, [200] * 5],
+        "sbx-sac": [[120] * 5, [400] * 5, [100, 100, never, never, never]],
+        "sbx-ppo": [[never] * 5, [200] * 5, [never] * 5],
+    }
+    race = study("fast-race")
+    for arm in fast.PARTS["race"]:
+        for env_id, times in zip(fast.TASKS, seconds[arm.name], strict=True):
+            for seed, time in enumerate(times, arm.start_seed):
+                returns = [fast.TARGETS[env_id] if time else 7] * 100
+                add_run(race.runs_dir, race.tag_of(arm), returns, seed, env_id, arm.name, runtime_s=time or 900)
+    rows = table_rows(call(fast.main, "--no-training"))
+    assert rows[2] == ["Hopper-v5", "2,310", "fast", "60", "40, 50, 60, never (at best 7), never (at best 7)"]
+    assert rows[9][2:4] == ["sbx-sac", "over 900"]
+    assert rows[-1] == ["the better peer", "2.00x", "2.00x", "4.50x", "2.62x"]
+
+
+@pytest.mark.parametrize("part", fast.PARTS)
+def test_each_agent_accepts_its_commands_in_the_race(part):
+    for arm in fast.PARTS[part]:
+        _, agent, *words, _, _ = shlex.split(next(iter(arm.flags.values())))
+        agents = importlib.import_module("benchmark.racing." + ("sbx_agents" if "sbx" in agent else "our_agents"))
+        assert agents.parse(agent, words).num_envs >= 16
 
 
 def test_breakouts_games_are_averaged_by_window():

@@ -41,6 +41,12 @@ def test_each_seed_has_episodes_of_its_own():
     assert np.array_equal(first, again) and not np.isin(first, other).any()
 
 
+def test_a_run_makes_its_large_pool_once(monkeypatch):
+    pools = spy(monkeypatch, EnvPool, "made")
+    script("dqn").main(pool_args("dqn", "CartPole-v1", num_envs=50))
+    assert [count for _, count, _ in pools if count > 1] == [50]
+
+
 def test_episodes_and_evaluations_have_no_reset_steps():
     folder = script("dqn").main(pool_args("dqn", "CartPole-v1", eval_frequency=100, eval_episodes=6))
     logs = scalars(folder)

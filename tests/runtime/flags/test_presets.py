@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from harness import NUMPY, exits, record, resume, script, tiny_flags, train
+from harness import ALL, NUMPY, exits, record, resume, script, tiny_flags, train
 from made_up_runs import call
 
 from benchmark import sweep
@@ -42,7 +42,7 @@ def flags_from(words, name="dqn"):
 @pytest.mark.parametrize("parts", OURS, ids="/".join)
 def test_each_of_ours_is_accepted_by_its_script_and_its_twin(parts):
     name, preset, *task = parts
-    for twin in [name, *[f"{name}_jax"] * bool(task)]:
+    for twin in [name, *[f"{name}_jax"] * (f"{name}_jax" in ALL)]:
         args = flags_from(f"--preset {preset} {'--env-id ' * len(task)}{''.join(task)}", twin)
         assert check_flags(args, script(twin).runtime.algorithm().ranges) != script(twin).Args(preset=preset)
         assert not task or args.num_envs >= 8

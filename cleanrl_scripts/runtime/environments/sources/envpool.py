@@ -30,7 +30,7 @@ def settings_of(args: Flags, taken: set[str]) -> dict[str, Any]:
 
 
 class EnvPool(gym.vector.VectorEnv):
-    """EnvPool takes a seed only when it is made, so a reset with a seed makes it afresh."""
+    """EnvPool takes a seed only when it is made, so a reset makes it. Thousands of environments take seconds."""
 
     metadata = {"autoreset_mode": AutoresetMode.NEXT_STEP}  # noqa: RUF012
 
@@ -39,9 +39,9 @@ class EnvPool(gym.vector.VectorEnv):
             import envpool
         if env_id not in envpool.list_all_envs():
             raise BadInput(f"EnvPool has no {env_id}; envpool.list_all_envs() has its ids")
-        self.make = lambda seed: envpool.make(env_id, "gymnasium", num_envs=num_envs, seed=seed, **settings)
+        self.make = lambda count, seed: envpool.make(env_id, "gymnasium", num_envs=count, seed=seed, **settings)
         with explaining(f"EnvPool cannot make {env_id}; check --env-kwargs"):
-            self.pool, self.num_envs = self.made(0), num_envs
+            self.pool, self.num_envs = self.made(1, 0), num_envs  # one is enough to tell the spaces
         if self.pool.config["max_num_players"] > 1:
             raise BadInput(f"{env_id} is a game of several players, and these scripts train one agent")
         self.max_episode_steps = self.pool.config["max_episode_steps"] % (2**31 - 1)  # which stands for no limit
@@ -50,16 +50,16 @@ class EnvPool(gym.vector.VectorEnv):
             actions = gym.spaces.Box(actions.low.astype(np.float32), actions.high.astype(np.float32))
         self.single_action_space = actions
 
-    def made(self, seed: int) -> Any:
-        pool = self.make(seed)
+    def made(self, count: int, seed: int) -> Any:
+        pool = self.make(count, seed)
         with warnings.catch_warnings(action="ignore"):  # of the precision of its own bounds
             _ = pool.observation_space, pool.action_space
         return pool
 
     def reset(self, *, seed: Any = None, options: Any = None) -> Any:
-        if seed is not None:
+        if seed is not None or len(self.pool) != self.num_envs:
             self.close_extras()
-            self.pool = self.made(seed)
+            self.pool = self.made(self.num_envs, seed or 0)
         return self.pool.reset()
 
     def step(self, actions: Any) -> Any:
