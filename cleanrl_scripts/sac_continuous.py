@@ -471,7 +471,7 @@ def declare() -> "Declaration":
         "networks": {"policy": None, "critics": "targets", "temperature": None},
         "demonstrate": lambda buffer, step: buffer.add(*step[:6]),
         "ranges": {
-            "n_step": (1, 1024),
+            "n_step": (1, 10_000),
             "reward_scale": (1e-30, math.inf),
             "policy_lr": (0, math.inf),
             "q_lr": (0, math.inf),

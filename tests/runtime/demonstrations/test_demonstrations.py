@@ -133,10 +133,10 @@ def with_metadata(change):
 def test_every_batch_has_its_share_long_after_the_ring_has_wrapped(name, monkeypatch):
     write(Toy(action="discrete" if "dqn" in name else "box", reward=MARK))
     updates = spy(monkeypatch, script(name).Agent, "update_many" if name == "sac_continuous_jax" else "update")
-    folder = train(name, demonstration_share=0.25, buffer_size=8, gradient_steps=4)
+    folder = train(name, demonstration_share=0.25, buffer_size=8, gradient_steps=8)
     rewards = np.concatenate([call[1].returns if "sac" in name else call[1].rewards for call in updates]).reshape(-1, 8)
-    assert len(rewards) == record(folder)["updates"] == 40
-    assert (len(updates) < 40) == ("jax" in name)  # which takes several batches in a call
+    assert len(rewards) == record(folder)["updates"] == 80
+    assert (len(updates) < 80) == ("jax" in name)  # which takes several batches in a call
     assert ((rewards == MARK).sum(1) == 2).all() and ((rewards == 1).sum(1) == 6).all()
 
 

@@ -20,6 +20,8 @@ RANGES = [
     ("eval_max_steps", [None, 1, 10**30], [0]),
     ("batch_size num_steps num_minibatches", [1, 1_048_576], [0, 1_048_577]),
     ("n_step", [1, 10_000], [0, 10_001]),
+    ("policy_steps", [None, 1, 1_024], [0, 1_025]),
+    ("reward_scale", [1e-4, 1e4], [0.0, -1.0, *NOT_FINITE]),
     ("n_atoms", [2, 10_000], [1, 10_001]),
     ("learning_rate policy_lr q_lr exploration_fraction noisy_std alpha", [0.0, 1e300], [-1e-300, *NOT_FINITE]),
     ("exploration_noise policy_noise noise_clip checkpoint_seconds", [0.0, 1e300], [-1e-300, *NOT_FINITE]),
