@@ -28,7 +28,7 @@ WITHOUT = {
 
 
 def timed(name: str, flags: str, env_ids: Iterable[str] = TASKS, seeds: int = 5, start_seed: int = 101) -> Arm:
-    """Tuning has seen no seed above 100."""
+    """Seeds up to 100 are left for tuning."""
     agents = ["sbx_agents"] if "sbx" in flags else ["our_agents"]
     uses = [f"{PACKAGE}.racing.{module}" for module in ["timed_run", "episode_monitor", *agents]]
     uses += ["cleanrl_scripts.sac_continuous_jax"] * ("sbx" not in flags)

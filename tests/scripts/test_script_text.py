@@ -87,6 +87,14 @@ def test_twins_have_not_drifted():
     assert drift({name: source(name) for name in ALL}) == []
 
 
+def test_the_n_step_critic_loss_differs_from_the_one_step_loss_only_in_its_target():
+    def statements(name):
+        (loss,) = (node for node in ast.parse(source(name)).body if getattr(node, "name", "") == "critic_loss")
+        return [line for line in ast.unparse(loss.body[1:]).splitlines() if not line.strip().startswith("targets =")]
+
+    assert len(statements("sac_her")) > 5 and statements("sac_continuous") == statements("sac_her")
+
+
 def test_drift_is_named():
     sources = {name: source(name) for name in FRAMEWORKS}
     sources["dqn"] = sources["dqn"].replace("self.added += 1", "self.added += 2")
