@@ -70,6 +70,7 @@ class Args(RuntimeFlags):
     # Learning
     total_timesteps: int = 1_000_000  # steps to train for
     hidden_sizes: tuple[int, ...] = (256, 256)  # units in each hidden layer of actor and critics
+    rms_norm: bool = False  # normalise the critics' hidden layers, so that Q stays bounded
     policy_lr: float = 3e-4  # learning rate of the actor
     q_lr: float = 1e-3  # learning rate of the critics and the entropy coefficient
     gamma: float = 0.99  # discount factor
@@ -249,11 +250,18 @@ class TwinLinear(nn.Module):
         return torch.baddbmm(self.bias, features, self.weight)
 
 
-def mlp(*sizes: int, linear: Callable[[int, int], nn.Module] = nn.Linear) -> nn.Sequential:
-    layers: list[nn.Module] = []
-    for inputs, outputs in itertools.pairwise(sizes):
-        layers += [linear(inputs, outputs), nn.ReLU(inplace=True)]
-    return nn.Sequential(*layers[:-1])  # no ReLU on the output
+def mlp(
+    *sizes: int,
+    linear: Callable[[int, int], nn.Module] = nn.Linear,
+    rms_norm: bool = False,
+) -> nn.Sequential:
+    layers = nn.Sequential()
+    for inputs, outputs in itertools.pairwise(sizes[:-1]):
+        layers.append(linear(inputs, outputs))
+        if rms_norm:
+            layers.append(nn.RMSNorm(outputs, eps=1e-6, elementwise_affine=False))
+        layers.append(nn.ReLU(inplace=True))
+    return layers.append(linear(*sizes[-2:]))
 
 
 class Actor(nn.Module):
@@ -269,9 +277,16 @@ class Actor(nn.Module):
 
 
 class Critics(nn.Module):
-    def __init__(self, features: int, hidden_sizes: tuple[int, ...], action_size: int) -> None:
+    def __init__(
+        self,
+        features: int,
+        hidden_sizes: tuple[int, ...],
+        action_size: int,
+        rms_norm: bool = False,
+    ) -> None:
         super().__init__()
-        self.twins = mlp(features + action_size, *hidden_sizes, 1, linear=TwinLinear)
+        inputs = features + action_size
+        self.twins = mlp(inputs, *hidden_sizes, 1, linear=TwinLinear, rms_norm=rms_norm)
 
     def forward(self, observations: Tensor, actions: Tensor) -> Tensor:
         inputs = torch.cat([observations, actions], 1)
@@ -285,7 +300,7 @@ def make_actor(args: Args, observation_space: gym.Space, action_space: Box) -> A
 
 def make_critics(args: Args, observation_space: gym.Space, action_space: Box) -> Critics:
     features = gym.spaces.flatdim(observation_space)
-    return Critics(features, args.hidden_sizes, math.prod(action_space.shape))
+    return Critics(features, args.hidden_sizes, math.prod(action_space.shape), args.rms_norm)
 
 
 def squashed_gaussian(mean: Tensor, log_std: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:

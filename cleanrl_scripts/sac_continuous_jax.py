@@ -70,6 +70,7 @@ class Args(RuntimeFlags):
     # Learning
     total_timesteps: int = 1_000_000  # steps to train for
     hidden_sizes: tuple[int, ...] = (256, 256)  # units in each hidden layer of actor and critics
+    rms_norm: bool = False  # normalise the critics' hidden layers, so that Q stays bounded
     policy_lr: float = 3e-4  # learning rate of the actor
     q_lr: float = 1e-3  # learning rate of the critics and the entropy coefficient
     gamma: float = 0.99  # discount factor
@@ -237,11 +238,15 @@ class ReplayBuffer:
 
 class MLP(nn.Module):
     sizes: tuple[int, ...]
+    rms_norm: bool = False
 
     @nn.compact
     def __call__(self, features: jax.Array) -> jax.Array:
         for size in self.sizes[:-1]:
-            features = nn.relu(nn.Dense(size)(features))
+            features = nn.Dense(size)(features)
+            if self.rms_norm:
+                features = nn.RMSNorm(use_scale=False)(features)
+            features = nn.relu(features)
         return nn.Dense(self.sizes[-1])(features)
 
 
@@ -260,6 +265,7 @@ class Actor(nn.Module):
 
 class Critics(nn.Module):
     hidden_sizes: tuple[int, ...]
+    rms_norm: bool = False
 
     @nn.compact
     def __call__(self, observations: jax.Array, actions: jax.Array) -> jax.Array:
@@ -271,7 +277,7 @@ class Critics(nn.Module):
             axis_size=2,
         )
         inputs = jnp.concatenate([observations, actions], 1)
-        return twin_mlp((*self.hidden_sizes, 1))(inputs)[..., 0]  # (2, batch)
+        return twin_mlp((*self.hidden_sizes, 1), self.rms_norm)(inputs)[..., 0]  # (2, batch)
 
 
 def make_actor(args: Args, action_space: Box) -> Actor:
@@ -368,7 +374,7 @@ class Agent:
         self.args = args
         self.action_size = math.prod(action_space.shape)
         self.actor = make_actor(args, action_space)
-        self.critic_network = Critics(args.hidden_sizes)
+        self.critic_network = Critics(args.hidden_sizes, args.rms_norm)
         key, actor_key, critic_key = jax.random.split(jax.random.PRNGKey(args.seed), 3)
         observations = np.zeros((1, *observation_space.shape), np.float32)
         actions = np.zeros((1, self.action_size), np.float32)

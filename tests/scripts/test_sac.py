@@ -33,7 +33,7 @@ def random_batch(features, action_size, size=16, name="sac_continuous"):
 def to_flax(mlp):
     """The actor's layers, or the twin critics', in flax's names and layout."""
     twins, layers = mlp[0].weight.ndim == 3, {}
-    for index, layer in enumerate(mlp[::2]):
+    for index, layer in enumerate(layer for layer in mlp if hasattr(layer, "bias")):
         weight, bias = (jax.numpy.array(tensor.numpy(force=True)) for tensor in (layer.weight, layer.bias))
         layers[f"Dense_{index}"] = (
             {"kernel": weight, "bias": bias[:, 0]} if twins else {"kernel": weight.T, "bias": bias}
@@ -119,10 +119,10 @@ def test_log_probability_by_hand_and_when_saturated(name):
     assert log_probs.tolist() == pytest.approx([peak, middle, peak + 100 - math.log(4), peak + 2e4 - math.log(4)], 1e-5)
 
 
-@pytest.mark.parametrize("autotune", [True, False])
-def test_an_update_agrees_between_torch_and_jax(autotune):
+@pytest.mark.parametrize(("autotune", "rms_norm"), [(True, False), (False, False), (True, True)])
+def test_an_update_agrees_between_torch_and_jax(autotune, rms_norm):
     torch.manual_seed(0)
-    flags = {"autotune": autotune, "tau": 0.3, "reward_scale": 0.4}
+    flags = {"autotune": autotune, "tau": 0.3, "reward_scale": 0.4, "rms_norm": rms_norm}
     ours, twin = (script(name).Agent(tiny_args(name, **flags), Box(-9, 9, (5,)), Box(-1, 1, (3,))) for name in SAC)
     batch, noise = random_batch(5, 3)
     ours.noise, twin.noise = lambda rows: torch.tensor(noise).to(ours.device), lambda key, rows: (key, noise)
@@ -194,9 +194,20 @@ def test_the_actor_makes_its_number_of_steps(name, monkeypatch, cwd):
 
 
 @each(SAC)
-def test_a_run_keeps_the_reward_scale_of_the_critics_that_it_starts_from(name, cwd):
-    source = str(train(name, reward_scale=0.1))
-    assert record(train(name, init_from=source))["config"]["reward_scale"] == 0.1
+def test_a_run_keeps_the_scale_and_the_norm_of_the_critics_that_it_starts_from(name, cwd):
+    source = str(train(name, reward_scale=0.1, rms_norm=True))
+    config = record(train(name, init_from=source))["config"]
+    assert (config["reward_scale"], config["rms_norm"]) == (0.1, True)
+
+
+@each(SAC)
+@pytest.mark.parametrize("rms_norm", [True, False])
+def test_rms_norm_bounds_the_values_of_states_far_from_the_data(name, rms_norm):
+    torch.manual_seed(0)
+    agent = script(name).Agent(tiny_args(name, rms_norm=rms_norm), Box(-9, 9, (5,)), Box(-1, 1, (3,)))
+    batch = random_batch(5, 3)[0]
+    metrics = agent.update(batch._replace(observations=1e6 * batch.observations), actor_steps=0, sync=False)
+    assert (float(metrics["qf_loss"]) < 100) == rms_norm
 
 
 @each(SAC)

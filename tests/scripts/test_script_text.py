@@ -23,7 +23,7 @@ TRAITS = {
     "goals": lambda name: name == "sac_her",
     "memory": lambda name: name == "pqn_recurrent",
     "normalised": lambda name: name == "xqc_continuous",
-    "n-step": lambda name: name.startswith("sac_continuous"),
+    "fast": lambda name: name.startswith("sac_continuous"),
 }
 # A definition is the same in all scripts that have it, except as far as these traits of theirs differ.
 VARIES_BY = {
@@ -33,12 +33,15 @@ VARIES_BY = {
     "join_envs": "view actions goals",
     "NoisyLinear RainbowNetwork categorical_loss make_support recent_returns SupportFollower with_frame_stacks": "view",
     "Rollout": "view memory",
-    "State make_critics choose_layers": "algorithm",
+    "State choose_layers": "algorithm",
+    "make_critics": "algorithm fast",
     "learn": "algorithm memory",
     "td_target MaskedNetwork squashed_gaussian descend": "framework",
-    "Actor Critics": "framework view normalised",
+    "Actor": "framework view normalised",
+    "Critics": "framework view normalised fast",
+    "mlp MLP": "fast",
     "make_actor actor_loss alpha_loss": "algorithm framework",
-    "critic_loss": "algorithm framework n-step",
+    "critic_loss": "algorithm framework fast",
     "epsilon_at": "replay",
 }
 DISTRIBUTIONS = {"PIL": "pillow", "ale_py": "ale-py", "pydantic_core": "pydantic", "google_crc32c": "google-crc32c"}

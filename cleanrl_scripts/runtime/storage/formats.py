@@ -41,7 +41,7 @@ AS_MADE_BESIDE: dict[str, dict[str, Any]] = {
     },
     "noisy_std": {"noisy": True, "double_q": True, "dueling": True, "cut_returns": False, "noise_only": True},
     "relabel_share": {"initial_alpha": 1.0, "check_relabelling": False},
-    "autotune": {"n_step": 1, "reward_scale": 1.0, "policy_steps": None},
+    "autotune": {"n_step": 1, "reward_scale": 1.0, "policy_steps": None, "rms_norm": False},
     "lr_final_share": {"fit_support": False},
     "random_shift": {"scale_vector": False},
 }

@@ -53,7 +53,7 @@ def with_home(args: Flags) -> Flags:
 def with_source_flags(algorithm: Algorithm, args: Flags, given: Collection[str], source: StoredFile) -> Flags:
     """The source's weights fit only inputs like its own, and the script may start differently from good weights."""
     defaults = {**algorithm.warm_start(args), "action_masks": source.args.action_masks}
-    scales = ("scale_images", "scale_vector", "reward_scale")
+    scales = ("scale_images", "scale_vector", "reward_scale", "rms_norm")
     defaults |= {name: value for name, value in vars(source.args).items() if name in scales}
     changes = {name: value for name, value in defaults.items() if name not in given and is_implied(args, name)}
     if not algorithm.images:
