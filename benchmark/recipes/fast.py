@@ -20,10 +20,18 @@ from .study import Arm, Study, run_recipe
 
 TASKS, MINUTES = ["Hopper-v5", "Walker2d-v5", "HalfCheetah-v5"], 15
 OURS = "--agent sac_continuous_jax --preset fast --vectorize envpool"
+# The best trial of an hour's search for each peer, with `benchmark.tune --score time-to-target` on all three tasks.
+PEERS = {
+    "sbx-sac": "--learning-rate 1.43e-3 --qf-learning-rate 3e-3 --tau 0.068 --initial-ent-coef 0.88 "
+    "--entropy-per-action -0.75 --buffer-size 200000",
+    "sbx-ppo": "--num-envs 32 --n-steps 128 --learning-rate 4.84e-4 --n-epochs 10 --gae-lambda 0.929 "
+    "--log-std-init -0.315",
+}
 WITHOUT = {
     "one-step": "--n-step 1",
     "unscaled-rewards": "--reward-scale 1",
     "two-actor-steps": "--policy-steps 2",
+    "no-rms-norm": "--no-rms-norm",
 }
 
 
@@ -37,7 +45,7 @@ def timed(name: str, flags: str, env_ids: Iterable[str] = TASKS, seeds: int = 5,
 
 
 PARTS = {
-    "race": [timed("fast", OURS), timed("sbx-sac", "--agent sbx-sac"), timed("sbx-ppo", "--agent sbx-ppo")],
+    "race": [timed("fast", OURS), *(timed(name, f"--agent {name} {flags}") for name, flags in PEERS.items())],
     "ablation": [
         timed(name, f"{OURS} {flags}", seeds=10, start_seed=201) for name, flags in ({"fast": ""} | WITHOUT).items()
     ],

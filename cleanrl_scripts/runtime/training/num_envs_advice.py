@@ -28,5 +28,5 @@ def advise_on_num_envs(algorithm: Algorithm, args: Flags, step_limit: int) -> No
         updates = f"{args.num_envs * updates_per_step(vars(args)):,.0f} updates follow each vector step"
         problem = f"{updates}, so {args.num_envs:,} environments train no faster than a few, unless they are slow"
         has_preset = (folder_of(algorithm.name) / "fast.toml").exists()
-        advice = "pass --preset fast in place of --num-envs" if has_preset else "raise --train-frequency"
+        advice = "pass --preset fast" if has_preset else "raise --train-frequency"
         say(f"note: {problem}; to make fewer updates, {advice}")
