@@ -255,13 +255,11 @@ def mlp(
     linear: Callable[[int, int], nn.Module] = nn.Linear,
     rms_norm: bool = False,
 ) -> nn.Sequential:
-    layers = nn.Sequential()
+    layers: list[nn.Module] = []
     for inputs, outputs in itertools.pairwise(sizes[:-1]):
-        layers.append(linear(inputs, outputs))
-        if rms_norm:
-            layers.append(nn.RMSNorm(outputs, eps=1e-6, elementwise_affine=False))
-        layers.append(nn.ReLU(inplace=True))
-    return layers.append(linear(*sizes[-2:]))
+        norm = [nn.RMSNorm(outputs, eps=1e-6, elementwise_affine=False)] if rms_norm else []
+        layers += [linear(inputs, outputs), *norm, nn.ReLU(inplace=True)]
+    return nn.Sequential(*layers, linear(*sizes[-2:]))
 
 
 class Actor(nn.Module):
