@@ -27,7 +27,9 @@ def main(argv: Sequence[str] | None = None) -> None:
     )
     parser.add_argument("--trials", type=at_least(1), default=30, help="total trials, counting those already run (30)")
     parser.add_switch(
-        "--prune", default=True, help="stop a trial early if its best score is below the median (on by default)"
+        "--prune",
+        default=None,
+        help="stop a trial early if its return is below the median (on without a --target)",
     )
     parser.add_argument(
         "--study", metavar="NAME", help="the name used for the study's file and tags (default: the runs' --exp-name)"

@@ -101,7 +101,8 @@ def tune(args: argparse.Namespace) -> int:
         "--preset file": yardstick[0].preset or None,
         "--score or --target": None if score.kind == "final" else [score.kind, dict(score.targets)],
     }
-    with study_storage.opened(path := args.runs_dir / f"{name}.db", name, args.start_seed, args.prune) as stored:
+    prune = not score.has_target if args.prune is None else args.prune  # pruning judges returns, not how soon they came
+    with study_storage.opened(path := args.runs_dir / f"{name}.db", name, args.start_seed, prune) as stored:
         stored.hold_to(definition)
         for trial in stored.study.trials:  # A flag keeps its kind of range, which version 0.1 chose otherwise.
             space |= trial.distributions

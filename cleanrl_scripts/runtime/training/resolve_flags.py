@@ -16,6 +16,7 @@ from ..storage.hub_download import is_on_hub
 from ..storage.model_files import StoredFile, read_model, read_record
 from ..storage.signatures import is_signed
 from ..storage.stored_flags import check_resumable, check_same_script, lacks_secrets, opened_args, with_handed_secrets
+from .replay_history import with_enough_history
 
 
 @dataclass(frozen=True)
@@ -116,6 +117,8 @@ def resolve_flags(algorithm: Algorithm, args: Flags, given: Collection[str]) -> 
             source = read_model(algorithm, args.init_from, given=args)
             args = with_source_flags(algorithm, args, given, source)
     args = check_flags(args, algorithm.ranges)
+    if not stored and algorithm.learns_from == "replay":
+        args = with_enough_history(args, chosen)
     if not args.eval:
         warn_of_idle_flags(algorithm, args)
     if not algorithm.images and args.normalize_observations and not algorithm.normalized:

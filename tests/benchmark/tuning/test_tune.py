@@ -27,6 +27,7 @@ from sweep_helpers import (
 )
 
 from benchmark import tune
+from benchmark.common.cli import UsageError
 from benchmark.launch.grid import parse_entries
 from benchmark.tuning import study_storage
 from benchmark.tuning.failed_trials import without_crashes
@@ -236,3 +237,20 @@ def test_bad_input_is_refused_before_anything_runs(project, words, cause):
     result = run(*words)
     assert (result.code, (project / "runs").exists()) == (2, False)
     assert cause in result.err
+
+
+@pytest.mark.parametrize(
+    ("words", "prunes"),
+    [
+        ("", True),
+        ("--no-prune", False),
+        ("--score time-to-target --target 50", False),
+        ("--score steps-to-target --target 50 --prune", True),
+    ],
+)
+def test_a_search_for_a_target_is_not_pruned_by_its_returns(words, prunes, monkeypatch):
+    def refuse(path, name, seed, prune):
+        raise UsageError(f"prune={prune}")
+
+    monkeypatch.setattr(study_storage, "opened", refuse)
+    assert f"prune={prunes}" in run(*words.split()).err
