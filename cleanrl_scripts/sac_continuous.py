@@ -70,7 +70,7 @@ class Args(RuntimeFlags):
     # Learning
     total_timesteps: int = 1_000_000  # steps to train for
     hidden_sizes: tuple[int, ...] = (256, 256)  # units in each hidden layer of actor and critics
-    rms_norm: bool = False  # normalise the critics' hidden layers, so that Q stays bounded
+    rms_norm: bool = False  # normalise the hidden layers, for high learning rates
     policy_lr: float = 3e-4  # learning rate of the actor
     q_lr: float = 1e-3  # learning rate of the critics and the entropy coefficient
     gamma: float = 0.99  # discount factor
@@ -263,9 +263,15 @@ def mlp(
 
 
 class Actor(nn.Module):
-    def __init__(self, features: int, hidden_sizes: tuple[int, ...], action_size: int) -> None:
+    def __init__(
+        self,
+        features: int,
+        hidden_sizes: tuple[int, ...],
+        action_size: int,
+        rms_norm: bool = False,
+    ) -> None:
         super().__init__()
-        self.layers = mlp(features, *hidden_sizes, 2 * action_size)
+        self.layers = mlp(features, *hidden_sizes, 2 * action_size, rms_norm=rms_norm)
 
     def forward(self, observations: Tensor) -> tuple[Tensor, Tensor]:
         """The mean and log standard deviation of a Gaussian, before tanh."""
@@ -293,7 +299,7 @@ class Critics(nn.Module):
 
 def make_actor(args: Args, observation_space: gym.Space, action_space: Box) -> Actor:
     features = gym.spaces.flatdim(observation_space)
-    return Actor(features, args.hidden_sizes, math.prod(action_space.shape))
+    return Actor(features, args.hidden_sizes, math.prod(action_space.shape), args.rms_norm)
 
 
 def make_critics(args: Args, observation_space: gym.Space, action_space: Box) -> Critics:

@@ -70,7 +70,7 @@ class Args(RuntimeFlags):
     # Learning
     total_timesteps: int = 1_000_000  # steps to train for
     hidden_sizes: tuple[int, ...] = (256, 256)  # units in each hidden layer of actor and critics
-    rms_norm: bool = False  # normalise the critics' hidden layers, so that Q stays bounded
+    rms_norm: bool = False  # normalise the hidden layers, for high learning rates
     policy_lr: float = 3e-4  # learning rate of the actor
     q_lr: float = 1e-3  # learning rate of the critics and the entropy coefficient
     gamma: float = 0.99  # discount factor
@@ -253,11 +253,12 @@ class MLP(nn.Module):
 class Actor(nn.Module):
     hidden_sizes: tuple[int, ...]
     action_size: int
+    rms_norm: bool = False
 
     @nn.compact
     def __call__(self, observations: jax.Array) -> tuple[jax.Array, jax.Array]:
         """The mean and log standard deviation of a Gaussian, before tanh."""
-        layers = MLP((*self.hidden_sizes, 2 * self.action_size))
+        layers = MLP((*self.hidden_sizes, 2 * self.action_size), self.rms_norm)
         mean, log_std = jnp.split(layers(observations), 2, axis=1)
         # Stable-Baselines3's bounds. CleanRL squashes it into [-5, 2].
         return mean, log_std.clip(-20, 2)
@@ -281,7 +282,7 @@ class Critics(nn.Module):
 
 
 def make_actor(args: Args, action_space: Box) -> Actor:
-    return Actor(args.hidden_sizes, math.prod(action_space.shape))
+    return Actor(args.hidden_sizes, math.prod(action_space.shape), args.rms_norm)
 
 
 Metrics = dict[str, jax.Array]
@@ -433,7 +434,9 @@ class Agent:
 
     def noise(self, key: jax.Array, rows: int) -> tuple[jax.Array, jax.Array]:
         key, noise_key = jax.random.split(key)
-        return key, jax.random.normal(noise_key, (rows, self.action_size))
+        noise = jax.random.normal(noise_key, (rows * self.action_size,))
+        noise = jax.lax.optimization_barrier(noise)  # or XLA computes it again for each use
+        return key, noise.reshape(rows, self.action_size)
 
     def mean_actions(self, policy: dict, observations: jax.Array) -> jax.Array:
         mean, _ = self.gaussian(policy, observations)

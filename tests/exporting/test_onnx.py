@@ -92,8 +92,8 @@ def assert_acts_alike(session, policy, observations):
     assert actions.dtype == expected.dtype and actions == pytest.approx(expected, abs=1e-4)
 
 
-def assert_copy_is_exported(name, changes, monkeypatch):
-    mine, folder = run_of_copy(name, changes, monkeypatch)
+def assert_copy_is_exported(name, changes, monkeypatch, **flags):
+    mine, folder = run_of_copy(name, changes, monkeypatch, **flags)
     policy = mine.load_policy(folder, mine.make_eval_env(mine.Args(**tiny_flags(name))))
     assert_acts_alike(session_of(folder), policy, np.random.default_rng(0).normal(size=(100, 2)).astype(np.float32))
 
@@ -102,6 +102,11 @@ def assert_copy_is_exported(name, changes, monkeypatch):
 def become_a_stranger(monkeypatch, tmp_path):
     """After the call, the runs made so far are someone else's."""
     return lambda: monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path / "another user"))
+
+
+@pytest.mark.parametrize("name", ["sac_continuous_jax", "sac_continuous"])
+def test_an_actor_with_rms_norm_is_exported(name, monkeypatch):
+    assert_copy_is_exported(name, [], monkeypatch, rms_norm=True)
 
 
 IN_THE_SUITE = ["dqn_jax", "dqn_atari_jax", "rainbow_atari"]

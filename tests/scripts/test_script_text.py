@@ -37,11 +37,10 @@ VARIES_BY = {
     "make_critics": "algorithm fast",
     "learn": "algorithm memory",
     "td_target MaskedNetwork squashed_gaussian descend": "framework",
-    "Actor": "framework view normalised",
-    "Critics": "framework view normalised fast",
+    "Actor Critics": "framework view normalised fast",
     "mlp MLP": "fast",
-    "make_actor actor_loss alpha_loss": "algorithm framework",
-    "critic_loss": "algorithm framework fast",
+    "actor_loss alpha_loss": "algorithm framework",
+    "make_actor critic_loss": "algorithm framework fast",
     "epsilon_at": "replay",
 }
 DISTRIBUTIONS = {"PIL": "pillow", "ale_py": "ale-py", "pydantic_core": "pydantic", "google_crc32c": "google-crc32c"}
