@@ -16,9 +16,11 @@ from ..racing.timed_run import TARGETS
 from ..reading.filters import RETURN
 from ..reading.run_scores import Result
 from ..reading.score_kinds import Score, running_means
+from ..stats.aggregates import bootstrap
 from .study import Arm, Study, run_recipe
 
-TASKS, MINUTES = ["Hopper-v5", "Walker2d-v5", "HalfCheetah-v5"], 15
+TASKS = ["Hopper-v5", "Walker2d-v5", "HalfCheetah-v5"]
+MINUTES, ABLATION_MINUTES = 15, 4
 OURS = "--agent sac_continuous_jax --preset fast --vectorize envpool"
 # The best trial of an hour's search for each peer, with `benchmark.tune --score time-to-target` on all three tasks.
 PEERS = {
@@ -40,74 +42,92 @@ def timed(name: str, flags: str, env_ids: Iterable[str] = TASKS, seeds: int = 5,
     agents = ["sbx_agents"] if "sbx" in flags else ["our_agents"]
     uses = [f"{PACKAGE}.racing.{module}" for module in ["timed_run", "episode_monitor", *agents]]
     uses += ["cleanrl_scripts.sac_continuous_jax"] * ("sbx" not in flags)
-    commands = dict.fromkeys(env_ids, f"{flags} --minutes {MINUTES}")
+    commands = dict.fromkeys(env_ids, flags)
     return Arm(name, f"{PACKAGE}.race", commands, seeds, None, tuple(uses), start_seed, trial="--minutes 0.6")
 
 
 PARTS = {
-    "race": [timed("fast", OURS), *(timed(name, f"--agent {name} {flags}") for name, flags in PEERS.items())],
+    "race": [
+        timed("fast", f"{OURS} --minutes {MINUTES}"),
+        *(timed(name, f"--agent {name} {flags} --minutes {MINUTES}") for name, flags in PEERS.items()),
+    ],
     "ablation": [
-        timed(name, f"{OURS} {flags}", seeds=10, start_seed=201) for name, flags in ({"fast": ""} | WITHOUT).items()
+        timed(name, f"{OURS} {flags} --minutes {ABLATION_MINUTES}", seeds=10, start_seed=201)
+        for name, flags in ({"fast": ""} | WITHOUT).items()
     ],
     "others": [
-        timed("fast", OURS, ["Ant-v5", "Humanoid-v5"], seeds=3),
-        timed("fast-1024", f"{OURS} --num-envs 1024", ["Walker2d-v5"], seeds=3),
+        timed("fast", f"{OURS} --minutes {MINUTES}", ["Ant-v5", "Humanoid-v5"], seeds=3),
+        timed("fast-1024", f"{OURS} --num-envs 1024 --minutes {MINUTES}", ["Walker2d-v5"], seeds=3),
     ],
 }
+Times = dict[str, list[float]]  # for each task, the seconds of each seed; infinite if it never arrived
 
 
 def seconds_of(result: Result, env_id: str) -> float:
     return Score("time-to-target", TARGETS).of(result, RETURN, env_id)
 
 
-def as_seconds(seconds: float) -> str:
-    return f"{seconds:.0f}" if math.isfinite(seconds) else f"over {MINUTES * 60}"
-
-
 def outcome(result: Result, env_id: str) -> str:
     if math.isfinite(seconds := seconds_of(result, env_id)):
-        return as_seconds(seconds)
+        return f"{seconds:.0f}"
     best = np.fmax.reduce(running_means(result, RETURN))
     return f"never (at best {best:.0f})" if np.isfinite(best) else "never"
 
 
-def speed_ups(ours: dict[str, float], theirs: dict[str, float]) -> list[str]:
-    """On each task, and as a geometric mean. A median that is past the time limit counts as the limit."""
-    limit = MINUTES * 60
-    ratios = [min(theirs[env_id], limit) / min(ours[env_id], limit) for env_id in TASKS]
-    return [f"{ratio:.2f}x" for ratio in [*ratios, statistics.geometric_mean(ratios)]]
+def race_table(ours: Times, peers: dict[str, Times]) -> Table:
+    """Compares medians. One that is past the time limit counts as the limit."""
+
+    def medians(times: Times) -> np.ndarray:
+        return np.median([times[env_id] for env_id in TASKS], axis=1).clip(max=MINUTES * 60)
+
+    ratios = {name: medians(times) / medians(ours) for name, times in peers.items()}
+    ratios["the better peer"] = np.min(list(ratios.values()), axis=0)
+    rows = [[name, *map("{:.2f}x".format, [*each, statistics.geometric_mean(each)])] for name, each in ratios.items()]
+    return Table("How many times sooner the preset is", ["Than", *TASKS, "Geometric mean"], rows)
+
+
+def ablation_table(ours: Times, variants: dict[str, Times]) -> Table:
+    """Compares geometric means, which are steadier than medians. A run that never arrives counts as the time limit."""
+
+    def logs(times: Times) -> list[np.ndarray]:
+        return [np.log(np.minimum(times[env_id], ABLATION_MINUTES * 60)) for env_id in TASKS]
+
+    def ratios(strata: list[np.ndarray]) -> np.ndarray:
+        """On each task, and on all. The preset's seeds are the last strata."""
+        theirs, presets = np.split(np.array([seeds.mean(-1) for seeds in strata]), 2)
+        return np.exp([*(theirs - presets), (theirs - presets).mean(0)])
+
+    rows = []
+    for name, times in variants.items():
+        strata = logs(times) + logs(ours)
+        ends = bootstrap(ratios, strata, 10_000)
+        interval = "" if ends is None else "{:.2f} to {:.2f}".format(*ends[:, -1])
+        rows.append([name, *map("{:.2f}x".format, ratios(strata)), interval])
+    return Table("How many times longer it takes", ["Run", *TASKS, "All tasks", "95% interval"], rows)
 
 
 def tabulate(study: Study, arms: list[Arm]) -> list[Table]:
-    rows, medians = [], dict[str, dict[str, float]]()
+    rows, times = [], dict[str, Times]()
+    limit = 60 * (ABLATION_MINUTES if arms is PARTS["ablation"] else MINUTES)
     for arm in arms:
         for env_id in arm.flags:
             results = study.results(arm, env_id)
-            median = statistics.median(seconds_of(result, env_id) for result in results)
-            medians.setdefault(arm.name, {})[env_id] = median
+            times.setdefault(arm.name, {})[env_id] = seconds = [seconds_of(result, env_id) for result in results]
+            median = f"{middle:.0f}" if math.isfinite(middle := statistics.median(seconds)) else f"over {limit}"
             seeds = ", ".join(outcome(result, env_id) for result in results)
-            rows.append([env_id, f"{TARGETS[env_id]:,}", arm.name, as_seconds(median), seeds])
+            rows.append([env_id, f"{TARGETS[env_id]:,}", arm.name, median, seeds])
     rows.sort(key=lambda row: list(TARGETS).index(row[0]))
-    times = Table("Seconds to the target", ["Task", "Target", "Run", "Median", "Each seed"], rows)
+    table = Table("Seconds to the target", ["Task", "Target", "Run", "Median", "Each seed"], rows)
 
-    judged = [
-        "--rolling",
-        "100",
-        "--score",
-        "time-to-target",
-        "--target",
-        *map("{}={}".format, TARGETS, TARGETS.values()),
-    ]
+    targets = [f"{env_id}={target}" for env_id, target in TARGETS.items()]
+    judged = ["--rolling", "100", "--time-unit", "m", "--score", "time-to-target", "--target", *targets]
     if arms is PARTS["others"]:
         for arm in arms:
             study.report(arm.name, [arm], list(arm.flags), *judged)
-        return [times]
+        return [table]
     study.report("curves", arms, TASKS, *judged)
-    ours = medians.pop("fast")
-    if arms is PARTS["race"]:
-        medians["the better peer"] = {env_id: min(peer[env_id] for peer in medians.values()) for env_id in TASKS}
-    ratios = [[name, *speed_ups(ours, theirs)] for name, theirs in medians.items()]
-    return [times, Table("How many times sooner the preset is", ["Than", *TASKS, "Geometric mean"], ratios)]
+    compare = race_table if arms is PARTS["race"] else ablation_table
+    return [table, compare(times.pop("fast"), times)]
 
 
 def main(argv: Sequence[str] | None = None) -> None:

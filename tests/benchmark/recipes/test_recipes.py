@@ -2,6 +2,7 @@
 
 import argparse
 import importlib
+import math
 import shlex
 from pathlib import Path
 
@@ -155,6 +156,16 @@ def test_the_race_counts_a_run_that_never_arrives_and_meets_the_better_peer_of_e
     assert rows[2] == ["Hopper-v5", "2,310", "fast", "60", "40, 50, 60, never (at best 7), never (at best 7)"]
     assert rows[9][2:4] == ["sbx-sac", "over 900"]
     assert rows[-1] == ["the better peer", "2.00x", "2.00x", "4.50x", "2.62x"]
+
+
+def test_the_ablation_counts_a_late_run_as_the_limit_and_gives_an_interval():
+    ours = dict(zip(fast.TASKS, [[50] * 4, [100] * 4, [120] * 4], strict=True))
+    slower = dict(zip(fast.TASKS, [[100] * 4, [400] * 4, [math.inf] * 4], strict=True))
+    noisy = ours | {"Hopper-v5": [25, 100, 25, 100]}
+    assert fast.ablation_table(ours, {"slower": slower, "noisy": noisy}).rows == [
+        ["slower", "2.00x", "2.40x", "2.00x", "2.13x", "2.13 to 2.13"],
+        ["noisy", "1.00x", "1.00x", "1.00x", "1.00x", "0.79 to 1.26"],
+    ]
 
 
 @pytest.mark.parametrize("part", fast.PARTS)
