@@ -11,7 +11,7 @@ from ..errors import as_flag, say, warn
 from ..flags.definitions import Flags
 from .num_envs_advice import MANY_ENVS
 
-# With 4,096 environments, SAC on Walker2d and DQN on CartPole diverge with 2 steps of each, and do not with 10.
+# On Walker2d and CartPole with 4,096 environments, Q-values explode with 2 steps of each, and do not with 10.
 STEPS_OF_EACH_ENV = 20
 
 
