@@ -25,7 +25,7 @@ import signal
 import sys
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Generic, NamedTuple, TypeVar, cast
 
@@ -496,6 +496,10 @@ def make_env_without_mask(args: Args) -> gym.Env:
 
 def train_alone(args: Args) -> Path:
     print(ALONE)
+    for flag in vars(args).keys() & {"learning_starts", "buffer_size"}:
+        # With fewer than 20 steps of each environment in the buffer, Q-values can diverge.
+        if getattr(args, flag) == getattr(Args, flag) < 20 * args.num_envs:
+            args = replace(args, **{flag: 20 * args.num_envs})  # type: ignore[arg-type]
     sys.path.append(os.getcwd())  # for a module:Id
     if vars(args).get("action_masks") is not False:
         join_envs(args, make_env_without_mask).close()

@@ -28,7 +28,7 @@ import sys
 import time
 from collections.abc import Callable
 from copy import deepcopy
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any, Generic, NamedTuple, TypeVar, cast
@@ -736,6 +736,10 @@ def make_env_without_mask(args: Args) -> gym.Env:
 
 def train_alone(args: Args) -> Path:
     print(ALONE)
+    for flag in vars(args).keys() & {"learning_starts", "buffer_size"}:
+        # With fewer than 20 steps of each environment in the buffer, Q-values can diverge.
+        if getattr(args, flag) == getattr(Args, flag) < 20 * args.num_envs:
+            args = replace(args, **{flag: 20 * args.num_envs})  # type: ignore[arg-type]
     sys.path.append(os.getcwd())  # for a module:Id
     if vars(args).get("action_masks") is not False:
         join_envs(args, make_env_without_mask).close()

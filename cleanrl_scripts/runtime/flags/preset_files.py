@@ -90,6 +90,12 @@ def flags_in(values: Mapping[str, Any], kind: Any, path: Path) -> dict[str, Any]
     return {name: getattr(args, name) for name in words}
 
 
+def set_by_our_preset(args: Flags, given: Collection[str], script: str) -> Collection[str]:
+    if args.preset is None or is_path(str(args.preset)):
+        return ()
+    return read_preset(find_preset(str(args.preset), script, args.env_id)).keys() - chosen_flags(args, given)
+
+
 def with_preset(args: Flags, given: Collection[str], script: str) -> tuple[Flags, Collection[str]]:
     """The flags, and the names of those that count as given. What the user has chosen goes before the preset."""
     if args.preset is None:

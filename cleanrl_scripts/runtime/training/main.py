@@ -23,7 +23,7 @@ from ..evaluation.evaluate_policy import Evaluation
 from ..evaluation.human_rendering import RenderWindow
 from ..evaluation.record_video import VideoRecorder, try_video
 from ..flags.definitions import Flags
-from ..flags.preset_files import with_preset
+from ..flags.preset_files import set_by_our_preset, with_preset
 from ..flags.secrets import hiding_secrets
 from ..hub_upload.upload import repo_for, upload
 from ..loggers.wandb_logger import WandbLogger
@@ -144,9 +144,10 @@ def run_script(algorithm: Algorithm, args: Flags, given: Collection[str], train:
     """Every error leaves through here, without its secrets."""
     try:
         with refusing_bad_input():
+            ours = set_by_our_preset(args, given, algorithm.name)
             args, given = with_preset(args, given, algorithm.name)
         with hiding_secrets([str(args.env_kwargs), *map(str, args.wrappers or ())]), refusing_bad_input():
-            job = resolve_flags(algorithm, args, given)
+            job = resolve_flags(algorithm, args, given, ours)
         with hiding_secrets([job.args.env_kwargs, *job.args.wrappers]):  # now with those that were stored or handed
             return run_job(job, train or algorithm.train)
     except Failure as error:

@@ -16,7 +16,7 @@ STEPS_OF_EACH_ENV = 20
 
 
 def with_enough_history(args: Flags, chosen: Collection[str]) -> Flags:
-    """Raises the defaults that are too low. A value that the user has chosen stays."""
+    """Raises the defaults, and the values of our presets, that are too low. A value that the user has chosen stays."""
     if args.num_envs < MANY_ENVS:
         return args
     least = STEPS_OF_EACH_ENV * args.num_envs

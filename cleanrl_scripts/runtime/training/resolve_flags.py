@@ -88,7 +88,8 @@ def check_command(args: Flags) -> None:
         raise BadInput("the Hub holds no checkpoint to resume; --init-from starts a new run from the model")
 
 
-def resolve_flags(algorithm: Algorithm, args: Flags, given: Collection[str]) -> Job:
+def resolve_flags(algorithm: Algorithm, args: Flags, given: Collection[str], ours: Collection[str]) -> Job:
+    """`ours` names the given flags that come from one of our presets."""
     check_texts(args)
     args = with_home(args)
     chosen, stored, source = chosen_flags(args, given), None, None
@@ -118,7 +119,7 @@ def resolve_flags(algorithm: Algorithm, args: Flags, given: Collection[str]) -> 
             args = with_source_flags(algorithm, args, given, source)
     args = check_flags(args, algorithm.ranges)
     if not stored and algorithm.learns_from == "replay":
-        args = with_enough_history(args, chosen)
+        args = with_enough_history(args, chosen.keys() - ours)
     if not args.eval:
         warn_of_idle_flags(algorithm, args)
     if not algorithm.images and args.normalize_observations and not algorithm.normalized:
