@@ -169,7 +169,8 @@ def _too_short(run: Run, result: Result | None, longest: float) -> str:
     if run.budget is not None and run.budget * SAME_BUDGET < longest:
         advice = "--group-by total_timesteps shows both"
         return f"its budget is {run.budget:,.0f} steps, and only runs of {longest:,.0f} steps are used; {advice}"
-    if run.budget is None and result and 2 * result.budget < longest:
+    stops_at_target = "minutes" in run.config  # as in benchmark.race, whose shortest runs are its best
+    if run.budget is None and not stops_at_target and result and 2 * result.budget < longest:
         return f"it ends at step {result.budget:,.0f}, and only runs of {longest:,.0f} steps are used"
     return ""
 
