@@ -6,6 +6,7 @@ import pytest
 from made_up_runs import STEADY, add_cleanrl_run, add_group, add_run, call, event_file, read, report
 
 from benchmark import rlops
+from benchmark.reading import synthetic_runs
 from benchmark.reading.filters import pair_up, parse_filters
 from benchmark.reading.local_runs import LocalRuns, read_run
 from benchmark.reading.run_scores import Result
@@ -223,6 +224,15 @@ def test_a_smoke_test_hides_no_failure_and_a_longer_run_under_way_hides_no_resul
     add_run(runs, "old", 0, seed=1, config={"total_timesteps": 9000}, status="running")
     result = report(runs, "--check")
     assert (scores(result), result.entry[CARTPOLE]["baseline_values"], result.code) == (STEADY, STEADY, 1)
+
+
+@pytest.mark.parametrize(("settings", "kept"), [({}, [3]), ({"minutes": 15}, [1, 2, 3])])
+def test_a_short_run_without_a_budget_counts_only_if_it_was_timed_to_a_target(runs, settings, kept):
+    for seed, steps in enumerate([100, 400, 1000], 1):
+        config = {"env_id": "CartPole-v1", "exp_name": "dqn", "seed": seed, "total_timesteps": None} | settings
+        events = synthetic_runs.encode(synthetic_runs.episodes([seed] * 20, steps, 60, seed))
+        synthetic_runs.write_run(runs, config, events, seed, tags=["new"], runtime_s=60, global_step=steps)
+    assert scores(report(runs)) == kept
 
 
 def test_runs_of_other_code_in_one_mean_are_named(runs):
