@@ -29,11 +29,12 @@ PEERS = {
     "sbx-ppo": "--num-envs 32 --n-steps 128 --learning-rate 4.84e-4 --n-epochs 10 --gae-lambda 0.929 "
     "--log-std-init -0.315",
 }
+# Each change is turned off on one task, where tuning had suggested that it matters.
 WITHOUT = {
-    "one-step": "--n-step 1",
-    "unscaled-rewards": "--reward-scale 1",
-    "two-actor-steps": "--policy-steps 2",
-    "no-rms-norm": "--no-rms-norm",
+    "one-step": ("--n-step 1", "Walker2d-v5"),
+    "unscaled-rewards": ("--reward-scale 1", "Walker2d-v5"),
+    "two-actor-steps": ("--policy-steps 2", "Walker2d-v5"),
+    "no-rms-norm": ("--no-rms-norm", "HalfCheetah-v5"),
 }
 
 
@@ -52,8 +53,8 @@ PARTS = {
         *(timed(name, f"--agent {name} {flags} --minutes {MINUTES}") for name, flags in PEERS.items()),
     ],
     "ablation": [
-        timed(name, f"{OURS} {flags} --minutes {ABLATION_MINUTES}", seeds=10, start_seed=201)
-        for name, flags in ({"fast": ""} | WITHOUT).items()
+        timed(name, f"{OURS} {flags} --minutes {ABLATION_MINUTES}", env_ids, seeds=10, start_seed=301)
+        for name, (flags, *env_ids) in ({"fast": ("", "Walker2d-v5", "HalfCheetah-v5")} | WITHOUT).items()
     ],
     "others": [
         timed("fast", f"{OURS} --minutes {MINUTES}", ["Ant-v5", "Humanoid-v5"], seeds=3),
@@ -89,21 +90,17 @@ def race_table(ours: Times, peers: dict[str, Times]) -> Table:
 def ablation_table(ours: Times, variants: dict[str, Times]) -> Table:
     """Compares geometric means, which are steadier than medians. A run that never arrives counts as the time limit."""
 
-    def logs(times: Times) -> list[np.ndarray]:
-        return [np.log(np.minimum(times[env_id], ABLATION_MINUTES * 60)) for env_id in TASKS]
-
-    def ratios(strata: list[np.ndarray]) -> np.ndarray:
-        """On each task, and on all. The preset's seeds are the last strata."""
-        theirs, presets = np.split(np.array([seeds.mean(-1) for seeds in strata]), 2)
-        return np.exp([*(theirs - presets), (theirs - presets).mean(0)])
+    def ratio(strata: list[np.ndarray]) -> np.ndarray:
+        return np.exp([strata[0].mean(-1) - strata[1].mean(-1)])
 
     rows = []
     for name, times in variants.items():
-        strata = logs(times) + logs(ours)
-        ends = bootstrap(ratios, strata, 10_000)
-        interval = "" if ends is None else "{:.2f} to {:.2f}".format(*ends[:, -1])
-        rows.append([name, *map("{:.2f}x".format, ratios(strata)), interval])
-    return Table("How many times longer it takes", ["Run", *TASKS, "All tasks", "95% interval"], rows)
+        ((env_id, seconds),) = times.items()
+        logs = list(np.log(np.minimum([seconds, ours[env_id]], ABLATION_MINUTES * 60)))
+        ends = bootstrap(ratio, logs, 10_000)
+        interval = "" if ends is None else "{:.2f} to {:.2f}".format(*ends[:, 0])
+        rows.append([name, env_id, f"{ratio(logs)[0]:.2f}x", interval])
+    return Table("How many times longer it takes", ["Run", "Task", "Ratio", "95% interval"], rows)
 
 
 def tabulate(study: Study, arms: list[Arm]) -> list[Table]:
@@ -121,13 +118,12 @@ def tabulate(study: Study, arms: list[Arm]) -> list[Table]:
 
     targets = [f"{env_id}={target}" for env_id, target in TARGETS.items()]
     judged = ["--rolling", "100", "--time-unit", "m", "--score", "time-to-target", "--target", *targets]
-    if arms is PARTS["others"]:
-        for arm in arms:
-            study.report(arm.name, [arm], list(arm.flags), *judged)
-        return [table]
-    study.report("curves", arms, TASKS, *judged)
-    compare = race_table if arms is PARTS["race"] else ablation_table
-    return [table, compare(times.pop("fast"), times)]
+    if arms is PARTS["race"]:
+        study.report("curves", arms, TASKS, *judged)
+        return [table, race_table(times.pop("fast"), times)]
+    for env_id in {row[0] for row in rows}:
+        study.report(env_id, [arm for arm in arms if env_id in arm.flags], [env_id], *judged)
+    return [table, ablation_table(times.pop("fast"), times)] if arms is PARTS["ablation"] else [table]
 
 
 def main(argv: Sequence[str] | None = None) -> None:

@@ -159,12 +159,11 @@ def test_the_race_counts_a_run_that_never_arrives_and_meets_the_better_peer_of_e
 
 
 def test_the_ablation_counts_a_late_run_as_the_limit_and_gives_an_interval():
-    ours = dict(zip(fast.TASKS, [[50] * 4, [100] * 4, [120] * 4], strict=True))
-    slower = dict(zip(fast.TASKS, [[100] * 4, [400] * 4, [math.inf] * 4], strict=True))
-    noisy = ours | {"Hopper-v5": [25, 100, 25, 100]}
-    assert fast.ablation_table(ours, {"slower": slower, "noisy": noisy}).rows == [
-        ["slower", "2.00x", "2.40x", "2.00x", "2.13x", "2.13 to 2.13"],
-        ["noisy", "1.00x", "1.00x", "1.00x", "1.00x", "0.79 to 1.26"],
+    ours = {"Hopper-v5": [50] * 4, "Walker2d-v5": [100] * 4}
+    variants = {"late": {"Walker2d-v5": [400, math.inf] * 2}, "noisy": {"Hopper-v5": [25, 100] * 2}}
+    assert fast.ablation_table(ours, variants).rows == [
+        ["late", "Walker2d-v5", "2.40x", "2.40 to 2.40"],
+        ["noisy", "Hopper-v5", "1.00x", "0.50 to 2.00"],
     ]
 
 
