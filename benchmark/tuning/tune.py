@@ -108,7 +108,8 @@ def tune(args: argparse.Namespace) -> int:
             space |= trial.distributions
         print(f"Study {name}, in {study_storage.url(path)}")
         if not stored.study.user_attrs["scales"]:
-            print("Trials are scored relative to the untuned command, which scores", 0.5 if score.has_target else 0)
+            above = "reaches the target" if score.has_target else "beats it"
+            print(f"Trials are scored relative to the untuned command. A run that {above} scores above 0.")
             if signal_number := run_here(unfinished(yardstick), workers):
                 return 128 + signal_number
             stored.study.set_user_attr("scales", _scales(yardstick, score))
